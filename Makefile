@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint sweep benchmark clean
+
+demo: .venv/.runtime
+	$(BIN)/leakbound dpsgd --noise-multiplier 1.1 --dataset-size 60000 --batch-size 256 --epochs 60 --delta 1e-5
+	@echo
+	$(BIN)/leakbound dpsgd --epsilon 3 --dataset-size 60000 --batch-size 256 --epochs 60 --delta 1e-5
+
+test: .venv/.dev
+	$(BIN)/python -m pytest -q
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+sweep: .venv/.runtime
+	$(BIN)/python benchmarks/sweep.py
+
+benchmark: .venv-benchmark/.installed
+	.venv-benchmark/bin/python benchmarks/dpsgd.py
+
+clean:
+	rm -rf .venv .venv-benchmark
+
+.venv/.runtime: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+.venv/.dev: .venv/.runtime
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@
+
+# The libraries we compare with are large and pin their dependencies, so they live apart.
+.venv-benchmark/.installed: pyproject.toml benchmarks/requirements.txt
+	$(PYTHON) -m venv .venv-benchmark
+	.venv-benchmark/bin/python -m pip install --quiet --editable . -r benchmarks/requirements.txt
+	touch $@

@@ -1,0 +1,45 @@
+"""Everything that leakbound raises or warns of."""
+
+
+class LeakboundError(Exception):
+    """The base of every error that leakbound raises."""
+
+
+class BadArgument(LeakboundError, ValueError):
+    """An argument that makes no sense; the message names the way out."""
+
+
+class BadValue(BadArgument):
+    """One argument out of range. The name is kept apart so that a caller can spell it its way."""
+
+    def __init__(self, name: str, problem: str) -> None:
+        super().__init__(name, problem)
+        self.name = name
+        self.problem = problem
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.problem}"
+
+
+class NotWhole(BadValue):
+    """A fraction where a count is needed, which tells `calibrate` to search whole numbers."""
+
+
+class Unreachable(BadArgument):
+    """No value of the parameter meets the target."""
+
+    def __init__(self, finding: str, advice: str) -> None:
+        super().__init__(finding, advice)
+        self.finding = finding
+        self.advice = advice
+
+    def __str__(self) -> str:
+        return f"the target cannot be met: {self.finding}; {self.advice}"
+
+
+class NeighborMismatch(BadArgument):
+    """Releases that protect different things cannot be accounted together."""
+
+
+class WideBoundsWarning(UserWarning):
+    """The bounds returned are valid, but further apart than the tolerance asked for."""

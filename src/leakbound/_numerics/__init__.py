@@ -1,0 +1,1 @@
+"""Two-sided numbers, outward rounding and root finding."""

@@ -1,0 +1,116 @@
+"""A number known from both sides."""
+
+import math
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
+from fractions import Fraction
+
+from leakbound._errors import BadArgument
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """The true value lies from `lower` to `upper`. `upper` is the one to publish.
+
+    There is no `float()` and no ordering, so that nobody takes the wrong side by accident.
+    As text, both ends are rounded outward:
+
+    >>> print(Bounds(2.381119, 2.382111))
+    [2.3811, 2.3822]
+    """
+
+    lower: float
+    upper: float
+
+    def __post_init__(self) -> None:
+        if not self.lower <= self.upper:
+            raise BadArgument(f"lower must be at most upper, got {self.lower} and {self.upper}")
+
+    def __str__(self) -> str:
+        return f"[{text_down(self.lower)}, {text_up(self.upper)}]"
+
+
+ZERO = Bounds(0.0, 0.0)
+INFINITE = Bounds(math.inf, math.inf)
+UNKNOWN = Bounds(0.0, math.inf)
+
+
+def enclose(exact: Fraction | float) -> Bounds:
+    """The nearest floats on either side of an exact number."""
+    return INFINITE if exact == math.inf else _enclose_ratio(*exact.as_integer_ratio())
+
+
+def enclose_root(square: Fraction | float) -> Bounds:
+    """The nearest floats on either side of the square root of an exact number."""
+    if square == math.inf:
+        return INFINITE
+    numerator, denominator = square.as_integer_ratio()
+    scaled = numerator * denominator << 128
+    root = math.isqrt(scaled)
+    below = _enclose_ratio(root, denominator << 64)
+    if root * root == scaled:
+        return below
+    return Bounds(below.lower, _enclose_ratio(root + 1, denominator << 64).upper)
+
+
+def _enclose_ratio(numerator: int, denominator: int) -> Bounds:
+    try:
+        nearest = numerator / denominator
+    except OverflowError:
+        return Bounds(sys.float_info.max, math.inf)
+    top, bottom = nearest.as_integer_ratio()
+    excess = top * denominator - numerator * bottom
+    return Bounds(
+        nearest if excess <= 0 else math.nextafter(nearest, -math.inf),
+        nearest if excess >= 0 else math.nextafter(nearest, math.inf),
+    )
+
+
+def total(terms: Iterable[tuple[Bounds, int]]) -> Bounds:
+    """Bound a sum of non-negative numbers, each taken a positive number of times."""
+    terms = list(terms)
+
+    def exact(ends: list[float]) -> Fraction | float:
+        if math.inf in ends:
+            return math.inf
+        return sum(Fraction(end) * count for end, (_, count) in zip(ends, terms, strict=True))
+
+    return Bounds(
+        enclose(exact([bounds.lower for bounds, _ in terms])).lower,
+        enclose(exact([bounds.upper for bounds, _ in terms])).upper,
+    )
+
+
+def is_within(bounds: Bounds, tolerance: float) -> bool:
+    """Whether the ends differ by at most this share of the upper one."""
+    return bounds.lower >= bounds.upper * (1 - tolerance)
+
+
+def intersect(first: Bounds, second: Bounds) -> Bounds:
+    """Combine two bounds on one number."""
+    return Bounds(max(first.lower, second.lower), min(first.upper, second.upper))
+
+
+def larger(first: Bounds, second: Bounds) -> Bounds:
+    """Bound the larger of two numbers."""
+    return Bounds(max(first.lower, second.lower), max(first.upper, second.upper))
+
+
+def text_up(value: float, digits: int = 5) -> str:
+    """A short decimal that does not read as less than `value`."""
+    return _text(value, digits, ROUND_CEILING)
+
+
+def text_down(value: float, digits: int = 5) -> str:
+    """A short decimal that does not read as more than `value`."""
+    return _text(value, digits, ROUND_FLOOR)
+
+
+def _text(value: float, digits: int, rounding: str) -> str:
+    rounded = Context(prec=digits, rounding=rounding).plus(Decimal(repr(float(value))))
+    if rounded.is_infinite():
+        return repr(float(value))
+    plain = rounded.is_zero() or -5 < rounded.adjusted() < 9
+    return format(rounded.normalize(), "f" if plain else "e")
