@@ -1,0 +1,1 @@
+"""The privacy-loss engine. docs/method.md has the argument that its bounds rest on."""

@@ -1,0 +1,115 @@
+"""The two questions that the engine answers, behind one interface."""
+
+import math
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from leakbound._loss.planning import Aim, Plan
+from leakbound._loss.series import LowerDelta, UpperDelta
+from leakbound._loss.survey import Survey
+from leakbound._numerics.bounds import Bounds
+from leakbound._numerics.roots import bracket_crossing
+from leakbound._numerics.rounding import exp, log, log_ratio
+
+
+class Question(Protocol):
+    """Epsilon at a delta, or delta at an epsilon. Either way a larger answer is a larger leak."""
+
+    @property
+    def depth(self) -> float:
+        """Probabilities below exp(-depth) cannot matter."""
+
+    @property
+    def unknown(self) -> Bounds:
+        """What holds before any work is done."""
+
+    def harmless_loss(self, answer: float) -> float:
+        """A loss that never exceeds this gives no more than that answer."""
+
+    def guess(self, survey: Survey) -> float:
+        """An estimate of the answer."""
+
+    def aim(self, guess: float, width: float) -> Aim: ...
+
+    def is_at_most(self, answer: float, bound: UpperDelta) -> bool:
+        """A quick, sufficient test."""
+
+    def upper(self, bound: UpperDelta, guess: float, plan: Plan) -> float: ...
+
+    def lower(self, bound: LowerDelta, guess: float, plan: Plan) -> float: ...
+
+
+@dataclass(frozen=True)
+class EpsilonAt:
+    delta: float
+    unknown = Bounds(0.0, math.inf)
+
+    @property
+    def depth(self) -> float:
+        return 20 - log(self.delta)
+
+    def harmless_loss(self, answer: float) -> float:
+        return answer
+
+    def guess(self, survey: Survey) -> float:
+        jump = survey.jump_epsilon(self.delta)
+        body = survey.body(max(jump, survey.spread))
+        return max(jump, body.epsilon(self.delta), survey.spread / 30)
+
+    def aim(self, guess: float, width: float) -> Aim:
+        return Aim(epsilon=guess, delta=self.delta, ceiling=1.02 * guess, shift=width)
+
+    def is_at_most(self, answer: float, bound: UpperDelta) -> bool:
+        return bound.chernoff(answer) <= self.delta
+
+    def upper(self, bound: UpperDelta, guess: float, plan: Plan) -> float:
+        if not bound.floor < self.delta:
+            return math.inf
+        start = min(guess, bound.ceiling(self.delta))
+        return self._crossing(bound, start, min(guess / 10, 1 / plan.contour.tilt), plan)[1]
+
+    def lower(self, bound: LowerDelta, guess: float, plan: Plan) -> float:
+        # The bound is only good near the answer, so the search must not stride over that place.
+        start = min(guess, bound.ceiling(self.delta))
+        found = self._crossing(bound, start, min(plan.shift, 1 / plan.contour.tilt), plan)[0]
+        return max(found, bound.reach_of_jumps(self.delta), 0.0)
+
+    def _crossing(
+        self, bound: UpperDelta | LowerDelta, start: float, step: float, plan: Plan
+    ) -> tuple[float, float]:
+        def excess(epsilon: float) -> float:
+            return log_ratio(bound(epsilon), self.delta)
+
+        return bracket_crossing(excess, start=start, step=step, absolute=plan.shift / 50)
+
+
+@dataclass(frozen=True)
+class DeltaAt:
+    epsilon: float
+    unknown = Bounds(0.0, 1.0)
+    depth = 700.0
+
+    def harmless_loss(self, answer: float) -> float:
+        return self.epsilon if answer < 1 else math.inf
+
+    def guess(self, survey: Survey) -> float:
+        jumps = float(survey.jump_delta(np.array([self.epsilon]))[0])
+        body = survey.body(max(self.epsilon, survey.spread))
+        return min(max(jumps + exp(body.log_delta(self.epsilon)) / 10, 1e-300), 1.0)
+
+    def aim(self, guess: float, width: float) -> Aim:
+        return Aim(
+            epsilon=self.epsilon, delta=guess, ceiling=1.02 * self.epsilon, share=width / guess
+        )
+
+    def is_at_most(self, answer: float, bound: UpperDelta) -> bool:
+        return bound.chernoff(self.epsilon) <= answer
+
+    def upper(self, bound: UpperDelta, guess: float, plan: Plan) -> float:
+        value = bound(self.epsilon)
+        return value if value < 1 else 1.0
+
+    def lower(self, bound: LowerDelta, guess: float, plan: Plan) -> float:
+        return bound(self.epsilon)
