@@ -1,0 +1,198 @@
+"""Find the value of a parameter at which a mechanism just meets a target."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from leakbound import _checks
+from leakbound._accounting.guarantee import DEFAULT_TOLERANCE, warn_if_wide
+from leakbound._accounting.targets import Limit, Target, limit_of
+from leakbound._errors import BadArgument, BadValue, NotWhole, Unreachable
+from leakbound._mechanisms.base import Mechanism, require_mechanism
+from leakbound._numerics.bounds import Bounds, is_within, text_down, text_up
+from leakbound._numerics.roots import bracket_crossing
+from leakbound._numerics.rounding import log_ratio
+
+_REACH = math.log(1e30)
+"""The search covers positive values whose logarithm is at most this far from 0."""
+
+
+def calibrate(
+    build: Callable[[Any], Mechanism], target: Target, *, tolerance: float = DEFAULT_TOLERANCE
+) -> float:
+    """The least protective positive value for which `build(value)` still meets the target.
+
+    That is the least noise, or the most steps, or the highest rate: the risk must move one way
+    as the value grows, and the search finds out which. The value returned has been checked against
+    the upper bound that `account` gives at the same tolerance. It is an int if `build` needs a
+    whole number, and the end of the parameter's range if every value meets the target.
+
+    >>> import leakbound as lb
+    >>> noise = lb.calibrate(
+    ...     lambda z: lb.dpsgd(noise_multiplier=z, sample_rate=0.004, steps=10_000),
+    ...     target=lb.ApproxDP(epsilon=3, delta=1e-5),
+    ... )
+    >>> round(noise, 2)
+    0.86
+    """
+    return calibrate_to_digits(build, target, tolerance, digits=17)
+
+
+def calibrate_to_digits(
+    build: Callable[[Any], Mechanism], target: Target, tolerance: float, digits: int
+) -> float:
+    """As `calibrate`, but prefer a value that a person can copy, having this many digits."""
+    if not callable(build):
+        raise BadValue("build", "must be a function from the parameter to a mechanism")
+    tolerance = _checks.fraction("tolerance", tolerance)
+    search = _Search(build, limit_of(target), tolerance)
+    value = search.solve(digits)
+    warn_if_wide(search.limit.name, search.risk(value), tolerance, stacklevel=4)
+    return value
+
+
+class _Search:
+    """Works on the logarithm of the value, and remembers every risk that it has computed."""
+
+    def __init__(self, build: Callable[[Any], Mechanism], limit: Limit, tolerance: float) -> None:
+        self.limit = limit
+        self._build = build
+        self._tolerance = tolerance
+        self._risks: dict[float, Bounds] = {}
+        self._whole = self._needs_whole_numbers()
+        self._least, self._most = 1 if self._whole else math.exp(-_REACH), math.exp(_REACH)
+
+    def risk(self, value: float) -> Bounds:
+        if value not in self._risks:
+            mechanism = require_mechanism("what build returns", self._build(value))
+            self._risks[value] = self.limit.measure(mechanism._facts(), self._tolerance)
+        return self._risks[value]
+
+    def solve(self, digits: int) -> float:
+        direction = self._find_direction()
+        if direction is None:
+            return self._when_every_value_passes()
+        risky, safe = direction
+        toward_safety = 1 if safe > risky else -1
+        start, step = self._first_guess(risky, safe)
+        failing, passing = bracket_crossing(
+            lambda place: self._excess(self._value_at(toward_safety * place)),
+            start=toward_safety * start,
+            step=step,
+            absolute=self._precision(),
+            least=-_REACH,
+            most=_REACH,
+        )
+        if passing == math.inf:
+            raise self._unreachable()
+        best = self._value_at(toward_safety * passing)
+        if self._whole and failing > -math.inf:
+            return self._last_whole_number(int(best), int(self._value_at(toward_safety * failing)))
+        short = float((text_up if toward_safety > 0 else text_down)(best, digits))
+        return best if self._whole or self._refusal(short) or self._excess(short) > 0 else short
+
+    def _excess(self, value: float) -> float:
+        return log_ratio(self.risk(value).upper, self.limit.value)
+
+    def _precision(self) -> float:
+        """The search need not be sharper than the bounds are, which for a closed form is very."""
+        risks = [risk for risk in self._risks.values() if 0 < risk.upper < math.inf]
+        exact = bool(risks) and all(is_within(risk, 1e-10) for risk in risks)
+        return 1e-12 if exact else self._tolerance / 10
+
+    def _needs_whole_numbers(self) -> bool:
+        try:
+            self._build(math.sqrt(0.5))
+        except (NotWhole, TypeError):
+            return True
+        except BadValue:
+            try:
+                self._build(math.sqrt(1e5))
+            except BadValue as error:
+                return isinstance(error, NotWhole)
+        return False
+
+    def _refusal(self, value: float) -> BadValue | None:
+        try:
+            self._build(value)
+        except BadValue as error:
+            return error
+        return None
+
+    def _value_at(self, place: float) -> float:
+        """The value with this logarithm, or else the nearest one that `build` accepts."""
+        value = self._rounded(min(max(math.exp(place), self._least), self._most))
+        if not self._risks or not self._refusal(value):
+            return value
+        accepted = min(self._risks, key=lambda known: abs(math.log(known / value)))
+        while (middle := self._rounded((accepted + value) / 2)) not in (accepted, value):
+            accepted, value = (accepted, middle) if self._refusal(middle) else (middle, value)
+        self._least, self._most = (
+            (self._least, accepted) if value > accepted else (accepted, self._most)
+        )
+        return accepted
+
+    def _rounded(self, value: float) -> float:
+        return round(value) if self._whole else value
+
+    def _probes(self) -> Iterator[float]:
+        """Accepted values, ever further from 1 on both sides."""
+        for distance in (0, 0.7, 2, 5, 10, 20, 40, _REACH):
+            for place in (distance, -distance):
+                value = self._value_at(place)
+                if self._risks or not self._refusal(value):
+                    yield value
+
+    def _find_direction(self) -> tuple[float, float] | None:
+        """Two values, of which the first is the riskier; or None if all values pass."""
+        for value in self._probes():
+            self.risk(value)
+            risky = max(self._risks, key=lambda known: self._risks[known].lower)
+            safe = min(self._risks, key=lambda known: self._risks[known].upper)
+            if self._risks[risky].lower > self._risks[safe].upper:
+                return risky, safe
+        if not self._risks:
+            raise self._refusal(self._rounded(1.0)) or BadArgument("build accepts no value")
+        ends = min(self._risks), max(self._risks)
+        risky, safe = sorted(ends, key=self._excess, reverse=True)
+        if self._excess(safe) > 0:
+            raise self._unreachable()
+        return (risky, safe) if self._excess(risky) > 0 else None
+
+    def _when_every_value_passes(self) -> float:
+        """The riskier end of the range, by a measure that tells apart even tiny leaks."""
+        least, most = min(self._risks), max(self._risks)
+        low, high = (self._build(value)._facts().exposure for value in (least, most))
+        if most < math.exp(_REACH) / 2 and high >= low:
+            return most
+        if high <= low and not self._whole:
+            return 0.0 if not self._refusal(0.0) and self._excess(0.0) <= 0 else least
+        raise BadArgument(
+            f"every value from {least:g} to {most:g} meets the target, so there is no limit to "
+            "find; tighten the target, or calibrate another parameter"
+        )
+
+    def _first_guess(self, risky: float, safe: float) -> tuple[float, float]:
+        """Where a power law through two probes meets the target, and how far off that may be."""
+        span = math.log(safe / risky)
+        share = self._excess(risky) / (self._excess(risky) - self._excess(safe) or math.nan)
+        if not math.isfinite(share) or share == 0:
+            return math.log(risky if self._excess(risky) <= 0 else safe), abs(span)
+        guess = math.log(risky) + span * min(max(share, -1.0), 6.0)
+        slope = (self._excess(risky) - self._excess(safe)) / abs(span)
+        miss = abs(self._excess(self._value_at(guess))) / slope
+        return guess, min(max(miss, self._tolerance / 10), 1.0)
+
+    def _last_whole_number(self, passing: int, failing: int) -> int:
+        while abs(passing - failing) > max(1, passing >> 40):
+            middle = (passing + failing) // 2
+            passing, failing = (passing, middle) if self._excess(middle) > 0 else (middle, failing)
+        return passing
+
+    def _unreachable(self) -> Unreachable:
+        best = min(risk.upper for risk in self._risks.values())
+        return Unreachable(
+            f"from {min(self._risks):g} to {max(self._risks):g}, the least {self.limit.name} "
+            f"is {text_up(best)}",
+            self.limit.advice,
+        )

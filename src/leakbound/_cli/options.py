@@ -1,0 +1,61 @@
+"""Flags that commands share, and numbers as people type them."""
+
+from decimal import Decimal, InvalidOperation
+from fractions import Fraction
+from typing import Annotated, Any
+
+import typer
+
+from leakbound._errors import BadArgument
+
+Number = Fraction | float
+"""Exactly the decimal that was typed, unless that is not finite."""
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _parse_number(text: object) -> Number:
+    if not isinstance(text, str):
+        return Fraction(str(text))
+    try:
+        parts = [Decimal(part) for part in text.split("/", 1)]
+    except InvalidOperation:
+        raise typer.BadParameter(f"{text!r} is not a number; write it like 0.01 or 1e6") from None
+    if any(part.is_finite() and part and abs(part.adjusted()) > 307 for part in parts):
+        raise typer.BadParameter(f"{text} is out of range; use a size from 1e-307 to 1e307")
+    if not all(part.is_finite() for part in parts) or 0 in parts[1:]:
+        return float("inf" if parts[0].is_infinite() and parts[0] > 0 else "nan")
+    return _Typed(Fraction(parts[0]) / Fraction(parts[1] if parts[1:] else 1), text)
+
+
+class _Typed(Fraction):
+    """Reads in an error message as it was typed."""
+
+    _text: str
+
+    def __new__(cls, value: Fraction, text: str) -> "_Typed":
+        typed = super().__new__(cls, value)
+        typed._text = text
+        return typed
+
+    def __str__(self) -> str:
+        return self._text
+
+
+def number(meaning: str) -> Any:
+    return typer.Option(parser=_parse_number, metavar="NUMBER", help=meaning)
+
+
+Tolerance = Annotated[Any, number("The relative width asked of each pair of bounds.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
+
+
+def one_of(**flags: object) -> None:
+    """Refuse unless exactly one of these flags was given."""
+    given = [flag(name) for name, value in flags.items() if value is not None]
+    if len(given) > 1:
+        raise BadArgument(f"{' and '.join(given)} conflict; give only one of them")
+    if not given:
+        raise BadArgument(f"give {' or '.join(flag(name) for name in flags)}")

@@ -1,0 +1,1 @@
+"""Descriptions of releases: one file for each leaf, and the ways to combine them."""

@@ -1,0 +1,110 @@
+"""The base of every mechanism, and the combinators that its methods return."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from leakbound import _checks
+from leakbound._errors import BadArgument
+from leakbound._loss.facts import Facts
+from leakbound._neighbors import DEFAULT_NEIGHBORS, Neighbors, require_same
+
+
+class Mechanism(ABC):
+    """An immutable description of a release. Subclassing is private to leakbound."""
+
+    neighbors: Neighbors
+
+    @abstractmethod
+    def _facts(self) -> Facts:
+        """State what is known about the leak, on the safe side."""
+
+    def repeated(self, count: int) -> "Mechanism":
+        """This release, made `count` times. Each may depend on the earlier results."""
+        return Repeated(mechanism=self, count=count)
+
+    def poisson_sampled(self, sample_rate: float) -> "Mechanism":
+        """This release, made from a secret sample that has each unit with this probability.
+
+        Sampling lowers the bounds only under add/remove neighbors. Under the others, a release
+        may show who was sampled, so it is accounted as if it used all the data.
+        """
+        return PoissonSampled(mechanism=self, sample_rate=sample_rate)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Leaf(Mechanism):
+    """A mechanism that is not made of others, and so names its own neighbors."""
+
+    neighbors: Neighbors = DEFAULT_NEIGHBORS
+
+    def __post_init__(self) -> None:
+        _checks.instance("neighbors", self.neighbors, Neighbors, "like lb.Neighbors.add_remove()")
+
+
+def require_mechanism(name: str, value: object) -> Mechanism:
+    if not isinstance(value, Mechanism):
+        raise BadArgument(
+            f"{name} must be a mechanism, such as lb.Gaussian(sigma=2), got {type(value).__name__}"
+        )
+    return value
+
+
+@dataclass(frozen=True, kw_only=True)
+class Repeated(Mechanism):
+    mechanism: Mechanism
+    count: int
+
+    def __post_init__(self) -> None:
+        count = _checks.whole("count", self.count)
+        _checks.store(self, count=count, neighbors=self.mechanism.neighbors)
+
+    def _facts(self) -> Facts:
+        return Facts.composed([(self.mechanism._facts(), self.count)])
+
+
+@dataclass(frozen=True, kw_only=True)
+class PoissonSampled(Mechanism):
+    mechanism: Mechanism
+    sample_rate: float
+
+    def __post_init__(self) -> None:
+        sample_rate = _checks.probability("sample_rate", self.sample_rate)
+        _checks.store(self, sample_rate=sample_rate, neighbors=self.mechanism.neighbors)
+
+    def _facts(self) -> Facts:
+        facts = self.mechanism._facts()
+        if self.neighbors.relation != "add_remove" and self.sample_rate > 0:
+            return facts
+        return facts.poisson_sampled(self.sample_rate)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Composition(Mechanism):
+    parts: tuple[Mechanism, ...]
+
+    def __post_init__(self) -> None:
+        neighbors = self.parts[0].neighbors if self.parts else DEFAULT_NEIGHBORS
+        for part in self.parts:
+            require_same(neighbors, part.neighbors)
+        _checks.store(self, neighbors=neighbors)
+
+    def _facts(self) -> Facts:
+        return Facts.composed((part._facts(), 1) for part in self.parts)
+
+
+def compose(*mechanisms: Mechanism) -> Mechanism:
+    """All these releases from the same data. Each may depend on the earlier results.
+
+    >>> import leakbound as lb
+    >>> both = lb.compose(lb.Gaussian(sigma=3), lb.Gaussian(sigma=4))
+    >>> print(lb.account(both).epsilon(delta=1e-5))
+    [1.627, 1.6271]
+    """
+    parts: list[Mechanism] = []
+    for mechanism in mechanisms:
+        if isinstance(mechanism, list | tuple):
+            raise BadArgument("compose takes the mechanisms one by one: write compose(*parts)")
+        require_mechanism("each part", mechanism)
+        # Flattening keeps a composition that is grown in a loop from nesting without limit.
+        parts.extend(mechanism.parts if isinstance(mechanism, Composition) else [mechanism])
+    return Composition(parts=tuple(parts))

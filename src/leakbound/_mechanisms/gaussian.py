@@ -1,0 +1,31 @@
+"""The Gaussian mechanism."""
+
+from dataclasses import dataclass
+
+from leakbound import _checks
+from leakbound._loss.facts import Facts
+from leakbound._mechanisms.base import Leaf
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gaussian(Leaf):
+    """Normal noise on a statistic that neighbors move by at most `sensitivity` in L2.
+
+    >>> import leakbound as lb
+    >>> print(lb.account(lb.Gaussian(sigma=1)).epsilon(delta=1e-5))
+    [4.3771, 4.3772]
+    """
+
+    sigma: float
+    sensitivity: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _checks.store(
+            self,
+            sigma=_checks.nonnegative("sigma", self.sigma),
+            sensitivity=_checks.nonnegative("sensitivity", self.sensitivity),
+        )
+
+    def _facts(self) -> Facts:
+        return Facts.gaussian(sensitivity=self.sensitivity, sigma=self.sigma)

@@ -1,0 +1,102 @@
+import re
+import subprocess
+import sys
+
+import pytest
+
+MNIST = "--dataset-size 60000 --batch-size 256 --epochs 60 --delta 1e-5"
+FLAGS = {"noise-multiplier": 1, "sample-rate": 0.01, "steps": 100, "delta": 1e-5}
+
+
+def line(**changes):
+    flags = FLAGS | {name.replace("_", "-"): value for name, value in changes.items()}
+    return "dpsgd " + " ".join(f"--{k} {v}" for k, v in flags.items() if v is not None)
+
+
+def test_json_gives_bounds_and_the_run(cli):
+    result = cli(f"dpsgd --noise-multiplier 1.1 {MNIST} --json").json
+    assert result["epsilon"]["lower"] <= 2.3816897 <= result["epsilon"]["upper"]
+    assert (result["format"], result["delta"], result["noise_multiplier"]) == (1, 1e-5, 1.1)
+    assert (result["steps"], result["sample_rate"]) == (14063, 256 / 60000)
+
+
+def test_text_says_what_to_publish_and_what_is_assumed(cli):
+    command = f"dpsgd --noise-multiplier 1.1 {MNIST}"
+    text, bounds = cli(command).out, cli(f"{command} --json").json["epsilon"]
+    published = float(re.search(r"Publish +epsilon = (\S+)", text)[1])
+    lower, upper = map(float, re.search(r"from (\S+) to (\S+)", text).groups())
+    assert lower <= bounds["lower"] < bounds["upper"] <= upper == published
+    assert "adding or removing one row" in text
+    assert "Poisson" in text
+
+
+def test_the_printed_noise_meets_the_target(cli):
+    noise = re.search(r"noise multiplier (\S+) to meet", cli(f"dpsgd --epsilon 3 {MNIST}").out)[1]
+    assert 0.9684274 <= float(noise) <= 0.9684274 * 1.001
+    assert cli(f"dpsgd --noise-multiplier {noise} {MNIST} --json").json["epsilon"]["upper"] <= 3
+
+
+@pytest.mark.parametrize(
+    ("changes", "steps"),
+    [
+        ({"steps": "1e6"}, 10**6),
+        ({"steps": "10_000"}, 10**4),
+        ({"steps": None, "epochs": 0.07}, 7),
+        ({"steps": None, "epochs": 3, "sample_rate": "1/49"}, 147),
+    ],
+)
+def test_numbers_mean_what_was_typed(cli, changes, steps):
+    assert cli(line(**changes) + " --json").json["steps"] == steps
+
+
+def test_infinity_is_strict_json(cli):
+    assert cli(line(delta=0) + " --json").json["epsilon"] == {"lower": "inf", "upper": "inf"}
+
+
+def test_a_run_that_leaks_nothing_needs_no_noise(cli):
+    command = line(steps=0, noise_multiplier=None, epsilon=1)
+    assert cli(command + " --json").json["noise_multiplier"] == 0
+
+
+def test_a_wide_answer_warns_on_standard_error(cli):
+    outcome = cli(line(tolerance=1e-14) + " --json")
+    assert outcome.json["epsilon"]["upper"] > 0
+    assert outcome.err.startswith("warning: epsilon lies in")
+
+
+@pytest.mark.parametrize("name", ["noise_multiplier", "sample_rate", "steps", "delta", "tolerance"])
+@pytest.mark.parametrize("value", ["nan", "inf", "-1", "many", "1e999999999", "1/0"])
+def test_a_bad_number_names_its_flag(cli, name, value):
+    cli(line(**{name: value})).assert_refused(f"--{name.replace('_', '-')}")
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"sample_rate": 1.5}, ["--sample-rate", "from 0 to 1", "1.5"]),
+        ({"delta": 1}, ["--delta", "below 1"]),
+        ({"delta": None}, ["give --delta"]),
+        ({"steps": 2.5}, ["--steps", "whole number", "2.5"]),
+        ({"steps": None}, ["--steps or --epochs"]),
+        ({"epochs": 3}, ["--steps and --epochs conflict"]),
+        ({"epsilon": 3}, ["--noise-multiplier and --epsilon conflict"]),
+        ({"batch_size": 3, "dataset_size": 10}, ["--sample-rate and --batch-size conflict"]),
+        ({"sample_rate": None, "batch_size": 3}, ["--dataset-size"]),
+        ({"sample_rate": None, "batch_size": 11, "dataset_size": 10}, ["--batch-size", "at most"]),
+        ({"sample_rate": 0, "steps": None, "epochs": 1}, ["--steps instead"]),
+        ({"noise_multiplier": None, "epsilon": -1}, ["--epsilon"]),
+        ({"noise_multiplier": None, "epsilon": 1, "delta": 0}, ["no noise", "delta above 0"]),
+        ({"step": 3}, ["--step", "--steps"]),
+    ],
+)
+def test_bad_flags_get_one_line_with_the_way_out(cli, changes, words):
+    cli(line(**changes)).assert_refused(*words)
+
+
+def test_the_process_imports_nothing_slow():
+    command = [sys.executable, "-X", "importtime", "-m", "leakbound", *line().split()]
+    finished = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "Publish" in finished.stdout
+    imported = {row.split("|")[-1].strip() for row in finished.stderr.splitlines()}
+    assert "scipy.special" in imported or "scipy.special._ufuncs" in imported
+    assert not imported & {"scipy.optimize", "scipy.stats", "rich", "matplotlib"}
