@@ -1,0 +1,212 @@
+"""Time DP-SGD accounting beside dp-accounting and Opacus at their defaults, in one run.
+
+Every repeat is cold: it builds its description and its accountant anew, and leakbound keeps no
+cache between them. A time is the median of its repeats. Exits 1 if a target is missed.
+"""
+
+import json
+import math
+import platform
+import statistics
+import subprocess
+import sys
+import time
+import tracemalloc
+import warnings
+from importlib.metadata import version
+from pathlib import Path
+
+import dp_accounting
+from dp_accounting.pld import PLDAccountant
+from opacus.accountants import PRVAccountant
+
+import leakbound as lb
+
+CASES = json.loads((Path(__file__).parents[1] / "tests/cases/dpsgd.json").read_text())
+MISSED = []
+
+
+def timed(job, *arguments, repeats):
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        result = job(*arguments)
+        times.append(time.perf_counter() - start)
+    return result, statistics.median(times)
+
+
+def verdict(claim, figure, met):
+    print(f"- {claim}: **{figure}**{'' if met else ' MISSED'}")
+    if not met:
+        MISSED.append(claim)
+
+
+def table(*columns):
+    print(f"\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}")
+
+
+def run_of(case):
+    return lb.dpsgd(**{key: case[key] for key in ("noise_multiplier", "sample_rate", "steps")})
+
+
+def event_of(case):
+    noise = dp_accounting.GaussianDpEvent(case["noise_multiplier"])
+    step = dp_accounting.PoissonSampledDpEvent(case["sample_rate"], noise)
+    return dp_accounting.SelfComposedDpEvent(step, case["steps"])
+
+
+def ours(case, tolerance=1e-3):
+    return lb.account(run_of(case), tolerance=tolerance).epsilon(case["delta"]).upper
+
+
+def pld(case):
+    return PLDAccountant().compose(event_of(case)).get_epsilon(case["delta"])
+
+
+def prv(case):
+    accountant = PRVAccountant()
+    accountant.history = [(case["noise_multiplier"], case["sample_rate"], case["steps"])]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            return accountant.get_epsilon(case["delta"])
+        except (ValueError, RuntimeError):
+            return math.nan
+
+
+def error_of(value, case):
+    if not math.isfinite(value):
+        return "fails" if math.isnan(value) else "infinite"
+    return f"{value / case['low'] - 1:+.3%}"
+
+
+def accounting():
+    table(
+        "case", "epsilon", "leakbound", "ms", "ms at 1e-5",
+        "dp-accounting", "times slower", "Opacus", "times slower",
+    )  # fmt: skip
+    ratios, accurate_ratios, prv_ratios = [], [], []
+    for case in CASES["benchmark"]:
+        upper, seconds = timed(ours, case, repeats=21)
+        _, fine_seconds = timed(ours, case, 1e-5, repeats=3)
+        theirs, their_seconds = timed(pld, case, repeats=3)
+        opacus, opacus_seconds = timed(prv, case, repeats=1)
+        ratios.append(their_seconds / seconds)
+        if abs(theirs / case["low"] - 1) <= 1e-3:
+            accurate_ratios.append(ratios[-1])
+        if math.isfinite(opacus):
+            prv_ratios.append(opacus_seconds / seconds)
+        print(
+            f"| {case['name']} | {case['low']:.4g} | {error_of(upper, case)} | {seconds * 1e3:.1f}"
+            f" | {fine_seconds * 1e3:.0f} | {error_of(theirs, case)} | {ratios[-1]:.0f}"
+            f" | {error_of(opacus, case)} | {opacus_seconds / seconds:.0f} |"
+        )
+    print()
+    mean, least = statistics.geometric_mean(ratios), min(accurate_ratios)
+    verdict("Times faster than dp-accounting, geometric mean (target 30)", round(mean), mean >= 30)
+    verdict("The least, where it is within 0.1% (target 10)", round(least), least >= 10)
+    mean = statistics.geometric_mean(prv_ratios)
+    verdict("Times faster than Opacus where it answers, geometric mean", round(mean), True)
+
+
+def calibration():
+    def our_noise(case):
+        target = lb.ApproxDP(epsilon=case["epsilon"], delta=case["delta"])
+        return lb.calibrate(lambda z: run_of({**case, "noise_multiplier": z}), target)
+
+    def their_noise(case):
+        return dp_accounting.calibrate_dp_mechanism(
+            PLDAccountant,
+            lambda z: event_of({**case, "noise_multiplier": z}),
+            case["epsilon"],
+            case["delta"],
+        )
+
+    for case in CASES["calibration"][:2]:
+        noise, seconds = timed(our_noise, case, repeats=11)
+        ratio = timed(their_noise, case, repeats=1)[1] / seconds
+        excess = noise / case["noise_multiplier"] - 1
+        verdict(
+            f"Calibrating to epsilon {case['epsilon']} takes {seconds * 1e3:.0f} ms and adds "
+            f"{excess:.3%} to the least noise; times faster (target 50)",
+            round(ratio),
+            ratio >= 50,
+        )
+
+
+def schedule():
+    case = CASES["schedule"]
+    steps = [{**case, "noise_multiplier": 2 - i / 999, "steps": 1} for i in range(1000)]
+
+    def all_of_them():
+        return lb.account(lb.compose(*map(run_of, steps))).epsilon(case["delta"])
+
+    def ten_of_them():
+        accountant = PLDAccountant()
+        for step in steps[:10]:  # the noisiest, which are its quickest
+            accountant.compose(event_of(step))
+        return accountant.get_epsilon(case["delta"])
+
+    seconds, their_seconds = timed(all_of_them, repeats=5)[1], timed(ten_of_them, repeats=3)[1]
+    verdict(
+        f"1,000 noise levels take {seconds:.2f} s; over dp-accounting's time for 10 (target 1)",
+        f"{seconds / their_seconds:.2f}",
+        seconds <= their_seconds,
+    )
+    return all_of_them
+
+
+def scaling():
+    worst = 0.0
+    for case in CASES["benchmark"]:
+        # Taking the sizes in turn keeps a slow spell of the machine out of their ratios.
+        rounds = [
+            [timed(ours, {**case, "steps": 10**n}, repeats=1)[1] for n in range(4, 9)]
+            for _ in range(15)
+        ]
+        times = [statistics.median(size) for size in zip(*rounds, strict=True)]
+        worst = max(worst, *(more / fewer for fewer, more in zip(times, times[2:], strict=False)))
+    verdict(
+        "Time for 100 times the steps, 1e4 to 1e8, worst case (target 2)",
+        f"{worst:.2f}",
+        worst <= 2,
+    )
+
+
+def memory(schedule_job):
+    tracemalloc.start()
+    for case in CASES["benchmark"] + CASES["hard"] + CASES["random"]:
+        ours(case)
+    for case in CASES["benchmark"]:
+        ours(case, 1e-5)
+    schedule_job()
+    peak = tracemalloc.get_traced_memory()[1] / 1e6
+    tracemalloc.stop()
+    verdict("Peak memory allocated on any case, MB (target 200)", round(peak), peak < 200)
+
+
+def start_up():
+    def run(*command):
+        subprocess.run(command, check=True, capture_output=True)
+
+    flags = "--noise-multiplier 1.1 --sample-rate 0.004 --steps 10000 --delta 1e-5"
+    command = [str(Path(sys.executable).with_name("leakbound")), "dpsgd", *flags.split()]
+    seconds = timed(run, *command, repeats=9)[1]
+    imports = timed(run, sys.executable, "-c", "import scipy.special, scipy.fft", repeats=9)[1]
+    verdict(
+        f"`leakbound dpsgd` takes {seconds:.2f} s; over importing SciPy (target 2)",
+        f"{seconds / imports:.2f}",
+        seconds <= 2 * imports,
+    )
+
+
+if __name__ == "__main__":
+    libraries = ("numpy", "scipy", "dp-accounting", "opacus")
+    print(f"Python {platform.python_version()},", ", ".join(f"{n} {version(n)}" for n in libraries))
+    accounting()
+    calibration()
+    schedule_job = schedule()
+    scaling()
+    memory(schedule_job)
+    start_up()
+    sys.exit(1 if MISSED else 0)
