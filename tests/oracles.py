@@ -8,7 +8,7 @@ from pathlib import Path
 import mpmath as mp
 import numpy as np
 from scipy.integrate import quad
-from scipy.special import ndtr
+from scipy.special import logsumexp, ndtr
 
 mp.mp.dps = 60
 
@@ -119,3 +119,40 @@ def random_pair(rng, zeros=True):
             q[-1], q[-2] = 0, q[-1] + q[-2]
         if (p * q).any() and (p != q).any() and (zeros or (p * q).all()):
             return p, q
+
+
+def neyman_pearson(p, q):
+    """The vertices of the curve of a finite pair, with false positives under p."""
+    p, q = np.asarray(p), np.asarray(q)
+    order = np.argsort(np.arctan2(p, q))
+    return np.append(0, np.cumsum(p[order])), np.append(1, 1 - np.cumsum(q[order]))
+
+
+def least_miss(p, q, fpr):
+    fprs, misses = neyman_pearson(p, q)
+    start = np.flatnonzero(fprs == 0)[-1]
+    return np.interp(fpr, fprs[start:], misses[start:]).clip(0)
+
+
+def lower_hull(x, y, at):
+    """The convex hull of points, as the lowest chord over each place."""
+    (x0, x1), (y0, y1) = np.meshgrid(x, x), np.meshgrid(y, y)
+    with np.errstate(all="ignore"):
+        return np.array(
+            [
+                np.where(
+                    (x0 <= a) & (a <= x1),
+                    np.where(x0 == x1, y0, y0 + (y1 - y0) * (a - x0) / (x1 - x0)),
+                    np.inf,
+                ).min()
+                for a in at
+            ]
+        )
+
+
+def renyi(p, q, order):
+    p, q = np.asarray(p), np.asarray(q)
+    if p[q == 0].any():
+        return math.inf
+    p, loss = p[p > 0], np.log(p[p > 0] / q[p > 0])
+    return p @ loss if order == 1 else logsumexp((order - 1) * loss, b=p) / (order - 1)

@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 
@@ -82,3 +84,36 @@ def test_epsilon_zero_is_reachable():
 def test_what_cannot_be_calibrated_says_why(build, target, message):
     with pytest.raises(lb.LeakboundError, match=message):
         lb.calibrate(build, target)
+
+
+@pytest.mark.parametrize("target", [0.01, 1000])
+def test_a_gaussian_at_extreme_epsilons(target):
+    sigma = lb.calibrate(lambda s: lb.Gaussian(sigma=s), lb.ApproxDP(epsilon=target, delta=1e-5))
+    assert 1 - 1e-8 < oracles.gaussian_delta(1 / oracles.mp.mpf(sigma), target) / 1e-5 <= 1
+
+
+@pytest.mark.parametrize(
+    ("build", "target", "truth"),
+    [
+        (lambda s: lb.Laplace(scale=s).repeated(4), lb.PureDP(epsilon=0.5), 8),
+        (lambda s: lb.Gaussian(sigma=s).repeated(4), lb.GDP(mu=0.5), 4),
+        (lambda s: lb.Gaussian(sigma=s), lb.ZCDP(rho=0.02), 5),
+        (lambda s: lb.Gaussian(sigma=s), lb.RenyiDP(order=8, divergence=1), 2),
+        (lambda s: lb.Laplace(scale=s), lb.GDP(mu=1.030063997624434), 1),
+        (lambda s: lb.Laplace(scale=s), lb.AttackRisk(fpr=0.01, tpr=0.1), 1 / math.log(10)),
+        (lambda s: lb.Laplace(scale=s), lb.AttackRisk(advantage=0.5), 1 / math.log(4)),
+    ],
+)
+def test_every_kind_of_target(build, target, truth):
+    assert 1 - 1e-15 <= lb.calibrate(build, target) / truth <= 1 + 1e-4
+
+
+def test_a_run_calibrated_to_an_attack_risk():
+    noise = lb.calibrate(run, lb.AttackRisk(fpr=0.01, tpr=0.1))
+    assert lb.account(run(noise)).tpr(0.01).upper <= 0.1
+    assert lb.account(run(noise / 1.001)).tpr(0.01).lower > 0.1
+
+
+def test_a_parameter_that_barely_matters_warns_that_it_may_be_wasteful():
+    with pytest.warns(lb.WideBoundsWarning, match="smaller tolerance"):
+        lb.calibrate(lambda z: lb.compose(run(z), run()), lb.ApproxDP(epsilon=1.83, delta=1e-5))

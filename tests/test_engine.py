@@ -8,10 +8,10 @@ import pytest
 from scipy.special import erfcx, log_ndtr
 
 import oracles
+from leakbound import tradeoff
 from leakbound._loss.atoms import merge_cells, split_cells
 from leakbound._loss.engine import answer
 from leakbound._loss.facts import Facts
-from leakbound._loss.finite_pair import FinitePair
 from leakbound._loss.gaussian_pair import GaussianPair
 from leakbound._loss.questions import DeltaAt, EpsilonAt
 from leakbound._loss.routes import delta_bounds, epsilon_bounds
@@ -30,7 +30,7 @@ def quiet_floating_point():
 
 
 def finite(p, q):
-    return FinitePair(p=tuple(p), q=tuple(q))
+    return tradeoff.from_distributions(q, p)._facts.as_one_pair()
 
 
 def random_mix(rng):
@@ -72,7 +72,7 @@ def test_repeated_gaussian_pairs_against_the_closed_form(seed):
     factors = [
         (GaussianPair(log_uniform(rng, 1e-3, 2)), round(log_uniform(rng, 1, 1e6))) for _ in range(3)
     ]
-    mu = mp.sqrt(sum(mp.mpf(pair.mu) ** 2 * count for pair, count in factors))
+    mu = mp.sqrt(sum(mp.mpf(pair.shift) ** 2 * count for pair, count in factors))
     delta = log_uniform(rng, 1e-100, 1e-3)
     bounds = answer(EpsilonAt(delta), [factors], 1e-3)
     assert oracles.gaussian_delta(mu, bounds.upper) <= delta
@@ -105,9 +105,11 @@ def test_any_cuts_and_any_contour_give_valid_bounds():
             truth = oracles.hockey_stick(*oracles.product([(p, q)] * count), epsilon)
         else:
             pair, cuts = GaussianPair(rng.uniform(0.2, 2)), np.sort(rng.normal(0, 3, 40))
-            truth = oracles.gaussian_delta(pair.mu * mp.sqrt(count), epsilon)
+            truth = oracles.gaussian_delta(pair.shift * mp.sqrt(count), epsilon)
         parts, contour = [(pair.cells([pair], cuts), np.array([count * 1.0]))], random_contour(rng)
-        lower, upper = LowerDelta(parts, contour)(epsilon), UpperDelta(parts, contour)(epsilon)
+        lower, upper = (
+            side(parts, contour)(np.array([epsilon]))[0] for side in (LowerDelta, UpperDelta)
+        )
         assert not lower > truth
         assert not upper < truth
         informative += lower > 0.8 * upper

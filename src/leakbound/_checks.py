@@ -1,11 +1,14 @@
 """Argument checks. Each returns a plain Python number, whatever kind of number it was given."""
 
+import difflib
 import math
+import sys
+from collections.abc import Callable, Collection, Iterable, Mapping, Set
 from decimal import Decimal
 from numbers import Real
 from typing import SupportsInt, TypeVar, cast
 
-from leakbound._errors import BadValue, NotWhole
+from leakbound._errors import Approximate, BadValue, NotWhole
 
 T = TypeVar("T")
 
@@ -22,54 +25,92 @@ def _as_float(value: object) -> float:
         return math.nan
 
 
-def _complaint(wanted: str, value: object) -> str:
+def complaint(wanted: str, value: object) -> str:
+    if isinstance(value, Approximate):
+        return f"must be {wanted}, got an estimate, which may understate the leak"
+    if isinstance(value, int) and value.bit_length() > 1024:
+        return f"must be {wanted}, got an integer beyond 1e308"
     shown = str(value) if isinstance(value, Real | Decimal) else repr(value)
     shown = " ".join(shown.split())
     return f"must be {wanted}, got {shown if len(shown) <= 60 else shown[:57] + '...'}"
 
 
-def nonnegative(name: str, value: object) -> float:
+def nonnegative(name: str, value: object, *, most: float = sys.float_info.max) -> float:
     number = _as_float(value)
-    if not 0 <= number < math.inf:
-        raise BadValue(name, _complaint("a finite number of 0 or more", value))
+    if not 0 <= number <= most:
+        span = "of 0 or more" if most == sys.float_info.max else f"from 0 to {most:.0f}"
+        raise BadValue(name, complaint(f"a finite number {span}", value))
     return number
 
 
 def probability(name: str, value: object) -> float:
     number = _as_float(value)
     if not 0 <= number <= 1:
-        raise BadValue(name, _complaint("a probability from 0 to 1", value))
+        raise BadValue(name, complaint("a probability from 0 to 1", value))
     return number
 
 
 def below_one(name: str, value: object) -> float:
     number = _as_float(value)
     if not 0 <= number < 1:
-        raise BadValue(name, _complaint("at least 0 and below 1, such as 1e-5", value))
+        raise BadValue(name, complaint("at least 0 and below 1, such as 1e-5", value))
     return number
 
 
 def fraction(name: str, value: object) -> float:
     number = _as_float(value)
     if not 0 < number < 1:
-        raise BadValue(name, _complaint("above 0 and below 1, such as 1e-3", value))
+        raise BadValue(name, complaint("above 0 and below 1, such as 1e-3", value))
     return number
 
 
-def whole(name: str, value: object, *, least: int = 0) -> int:
+def at_least(name: str, value: object, least: float) -> float:
+    """Infinity is allowed."""
     number = _as_float(value)
-    problem = _complaint(f"a whole number of {least} or more", value)
-    if not least <= number < math.inf:
-        raise BadValue(name, problem)
-    count = int(cast(SupportsInt, value))
-    if count != value:
-        raise NotWhole(name, problem)
-    return count
+    if not number >= least:
+        raise BadValue(name, complaint(f"a number of {least:g} or more", value))
+    return number
+
+
+def whole(name: str, value: object, *, least: int = 0, most: float = sys.float_info.max) -> int:
+    inside = least <= _as_float(value) <= most
+    if inside and (count := int(cast(SupportsInt, value))) == value:
+        return count
+    span = f"of {least} or more" if most == sys.float_info.max else f"from {least} to {most:.0f}"
+    raise (NotWhole if inside else BadValue)(name, complaint(f"a whole number {span}", value))
+
+
+def choice(name: str, value: object, options: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in options:
+        wanted = f"one of {', '.join(options)}"
+        raise BadValue(name, complaint(wanted, value) + suggestion(value, options))
+    return value
+
+
+def suggestion(value: object, options: Iterable[str], cutoff: float = 0.6) -> str:
+    nearest = difflib.get_close_matches(str(value)[:100].lower(), list(options), n=1, cutoff=cutoff)
+    return f"; did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def each(name: str, values: object, check: Callable[[str, object], float]) -> tuple[float, ...]:
+    if isinstance(values, str | bytes | Mapping | Set) or not isinstance(values, Iterable):
+        raise BadValue(name, complaint("a list of numbers", values))
+    if getattr(values, "ndim", 1) != 1:
+        raise BadValue(name, complaint("a flat list of numbers", values))
+    return tuple(check(f"{name}[{index}]", value) for index, value in enumerate(values))
+
+
+def distribution(name: str, values: object) -> tuple[float, ...]:
+    """Probabilities that sum to 1 but for rounding."""
+    chances = each(name, values, probability)
+    if abs(math.fsum(chances) - 1) > 1e-9:
+        raise BadValue(name, f"must sum to 1, got {math.fsum(chances)!r}; divide by that sum")
+    return chances
 
 
 def instance(name: str, value: object, kind: type[T], wanted: str) -> T:
     if not isinstance(value, kind):
-        raise BadValue(name, _complaint(wanted, value))
+        raise BadValue(name, complaint(wanted, value))
     return value
 
 

@@ -12,13 +12,14 @@ class BadArgument(LeakboundError, ValueError):
 class BadValue(BadArgument):
     """One argument out of range. The name is kept apart so that a caller can spell it its way."""
 
-    def __init__(self, name: str, problem: str) -> None:
-        super().__init__(name, problem)
+    def __init__(self, name: str, problem: str, place: str = "") -> None:
+        super().__init__(name, problem, place)
         self.name = name
         self.problem = problem
+        self.place = place
 
     def __str__(self) -> str:
-        return f"{self.name} {self.problem}"
+        return f"{self.place}{': ' if self.place else ''}{self.name} {self.problem}"
 
 
 class NotWhole(BadValue):
@@ -34,7 +35,11 @@ class Unreachable(BadArgument):
         self.advice = advice
 
     def __str__(self) -> str:
-        return f"the target cannot be met: {self.finding}; {self.advice}"
+        return f"{self.finding}; {self.advice}"
+
+
+class NotATradeOff(BadArgument):
+    """A function or points that no pair of distributions has as its curve."""
 
 
 class NeighborMismatch(BadArgument):
@@ -43,3 +48,7 @@ class NeighborMismatch(BadArgument):
 
 class WideBoundsWarning(UserWarning):
     """The bounds returned are valid, but further apart than the tolerance asked for."""
+
+
+class Approximate:
+    """Marks whatever may err on the unsafe side, so that a refusal of it can say why."""

@@ -1,8 +1,11 @@
 """Levels of privacy: a target, a budget or a cost."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
+from typing import Any
 
 from leakbound import _checks
+from leakbound._errors import BadArgument, BadValue
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,3 +21,85 @@ class ApproxDP:
             epsilon=_checks.nonnegative("epsilon", self.epsilon),
             delta=_checks.below_one("delta", self.delta),
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class PureDP:
+    """epsilon-differential privacy."""
+
+    epsilon: float
+
+    def __post_init__(self) -> None:
+        _checks.store(self, epsilon=_checks.nonnegative("epsilon", self.epsilon))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ZCDP:
+    """Zero-concentrated DP: the Renyi divergence is at most rho times the order."""
+
+    rho: float
+
+    def __post_init__(self) -> None:
+        _checks.store(self, rho=_checks.nonnegative("rho", self.rho))
+
+
+@dataclass(frozen=True, kw_only=True)
+class GDP:
+    """Gaussian DP: neighbors are no easier to tell apart than N(0, 1) and N(mu, 1)."""
+
+    mu: float
+
+    def __post_init__(self) -> None:
+        _checks.store(self, mu=_checks.nonnegative("mu", self.mu))
+
+
+@dataclass(frozen=True, kw_only=True)
+class RenyiDP:
+    """The Renyi divergence of one order above 1 is at most `divergence`."""
+
+    order: float
+    divergence: float
+
+    def __post_init__(self) -> None:
+        order = _checks.nonnegative("order", self.order)
+        if not 1 < order <= 1e9:
+            raise BadValue("order", f"must be above 1 and at most 1e9, got {self.order}")
+        divergence = _checks.nonnegative("divergence", self.divergence)
+        _checks.store(self, order=order, divergence=divergence)
+
+
+Level = PureDP | ApproxDP | ZCDP | GDP | RenyiDP
+
+LEVEL_KEYS = ("epsilon", "delta", "rho", "mu", "order", "divergence")
+
+
+def level_from_keys(keys: Mapping[str, Any], spell: Callable[[str], str] = str) -> Level:
+    """The level that has exactly these fields. `spell` writes a key as the user would."""
+    kinds = (PureDP, ApproxDP, ZCDP, GDP, RenyiDP)
+    for kind in kinds:
+        if set(keys) == {field.name for field in fields(kind)}:
+            return kind(**keys)
+    wanted = (" with ".join(spell(field.name) for field in fields(kind)) for kind in kinds)
+    given = " and ".join(map(spell, keys)) or "none"
+    raise BadArgument(f"give one level: {', or '.join(wanted)}; got {given}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttackRisk:
+    """A target for the best membership attack: give `fpr` and `tpr`, or `advantage` alone.
+
+    The attack finds at most `tpr` of the members while it accuses `fpr` of the others. Its
+    advantage is the most that `tpr - fpr` can be.
+    """
+
+    fpr: float | None = None
+    tpr: float | None = None
+    advantage: float | None = None
+
+    def __post_init__(self) -> None:
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        if set(given) not in ({"fpr", "tpr"}, {"advantage"}):
+            raise BadArgument("an attack risk needs fpr and tpr together, or advantage alone")
+        _checks.store(self, **{name: _checks.probability(name, given[name]) for name in given})
+        if self.fpr is not None and self.tpr is not None and self.tpr < self.fpr:
+            raise BadValue("tpr", f"must be at least fpr, which guessing achieves, got {self.tpr}")

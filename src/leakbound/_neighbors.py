@@ -1,11 +1,13 @@
 """What a guarantee hides."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
+from leakbound import _checks
 from leakbound._errors import BadValue, NeighborMismatch
 
-_CHANGES = {"add_remove": "adding or removing", "replace": "replacing", "zero_out": "zeroing out"}
+RELATIONS = {"add_remove": "adding or removing", "replace": "replacing", "zero_out": "zeroing out"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,10 +22,7 @@ class Neighbors:
     unit: str = "row"
 
     def __post_init__(self) -> None:
-        if not isinstance(self.relation, str) or self.relation not in _CHANGES:
-            raise BadValue(
-                "relation", f"must be one of {', '.join(_CHANGES)}, got {self.relation!r}"
-            )
+        _checks.choice("relation", self.relation, RELATIONS)
         if not isinstance(self.unit, str) or not self.unit.strip():
             raise BadValue("unit", f'must be a name such as "person", got {self.unit!r}')
 
@@ -43,10 +42,17 @@ class Neighbors:
         return cls(relation="zero_out", unit=unit)
 
     def __str__(self) -> str:
-        return f"{_CHANGES[self.relation]} one {self.unit}"
+        return f"{RELATIONS[self.relation]} one {self.unit}"
 
 
 DEFAULT_NEIGHBORS = Neighbors.add_remove()
+
+
+def neighbors_from_keys(keys: Mapping[str, Any], default: Neighbors) -> Neighbors:
+    """From the keys `neighbors` and `unit`, as plans and flags spell them."""
+    relation = keys.get("neighbors", default.relation)
+    _checks.choice("neighbors", relation, RELATIONS)
+    return Neighbors(relation=relation, unit=keys.get("unit", default.unit))
 
 
 def require_same(first: Neighbors, second: Neighbors) -> None:

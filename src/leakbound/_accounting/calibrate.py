@@ -1,13 +1,15 @@
 """Find the value of a parameter at which a mechanism just meets a target."""
 
+import inspect
 import math
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from leakbound import _checks
 from leakbound._accounting.guarantee import DEFAULT_TOLERANCE, warn_if_wide
 from leakbound._accounting.targets import Limit, Target, limit_of
-from leakbound._errors import BadArgument, BadValue, NotWhole, Unreachable
+from leakbound._errors import BadArgument, BadValue, NotWhole, Unreachable, WideBoundsWarning
 from leakbound._mechanisms.base import Mechanism, require_mechanism
 from leakbound._numerics.bounds import Bounds, is_within, text_down, text_up
 from leakbound._numerics.roots import bracket_crossing
@@ -42,12 +44,23 @@ def calibrate_to_digits(
     build: Callable[[Any], Mechanism], target: Target, tolerance: float, digits: int
 ) -> float:
     """As `calibrate`, but prefer a value that a person can copy, having this many digits."""
-    if not callable(build):
-        raise BadValue("build", "must be a function from the parameter to a mechanism")
+    try:
+        inspect.signature(build).bind(1.0)
+    except TypeError:
+        raise BadValue("build", "must be a function from the parameter to a mechanism") from None
     tolerance = _checks.fraction("tolerance", tolerance)
     search = _Search(build, limit_of(target), tolerance)
     value = search.solve(digits)
-    warn_if_wide(search.limit.name, search.risk(value), tolerance, stacklevel=4)
+    facts = build(value)._facts()
+    if not is_within(search.risk(value), tolerance):
+        warn_if_wide(search.limit.name, search.risk(value), facts, tolerance, stacklevel=4)
+    elif not facts.product.only_dominates and search.may_be_wasteful(value):
+        warnings.warn(
+            f"{value:.6g} meets the target, but the risk depends on it so little that it may be "
+            f"more than {tolerance:g} of itself from the limit; a smaller tolerance gets closer",
+            WideBoundsWarning,
+            stacklevel=3,
+        )
     return value
 
 
@@ -59,6 +72,7 @@ class _Search:
         self._build = build
         self._tolerance = tolerance
         self._risks: dict[float, Bounds] = {}
+        self._toward_safety = 0
         self._whole = self._needs_whole_numbers()
         self._least, self._most = 1 if self._whole else math.exp(-_REACH), math.exp(_REACH)
 
@@ -73,7 +87,7 @@ class _Search:
         if direction is None:
             return self._when_every_value_passes()
         risky, safe = direction
-        toward_safety = 1 if safe > risky else -1
+        toward_safety = self._toward_safety = 1 if safe > risky else -1
         start, step = self._first_guess(risky, safe)
         failing, passing = bracket_crossing(
             lambda place: self._excess(self._value_at(toward_safety * place)),
@@ -90,6 +104,17 @@ class _Search:
             return self._last_whole_number(int(best), int(self._value_at(toward_safety * failing)))
         short = float((text_up if toward_safety > 0 else text_down)(best, digits))
         return best if self._whole or self._refusal(short) or self._excess(short) > 0 else short
+
+    def may_be_wasteful(self, value: float) -> bool:
+        """Whether a value that is riskier by the tolerance is not known to miss the target."""
+        if self._whole or not self._toward_safety:
+            return False
+        riskier = value * (1 + self._tolerance) ** -self._toward_safety
+        if not self._least < riskier < self._most or self._refusal(riskier):
+            return False
+        return self.risk(riskier).lower <= self.limit.value and self.risk(riskier) != self.risk(
+            value
+        )
 
     def _excess(self, value: float) -> float:
         return log_ratio(self.risk(value).upper, self.limit.value)
@@ -162,7 +187,7 @@ class _Search:
     def _when_every_value_passes(self) -> float:
         """The riskier end of the range, by a measure that tells apart even tiny leaks."""
         least, most = min(self._risks), max(self._risks)
-        low, high = (self._build(value)._facts().exposure for value in (least, most))
+        low, high = (self._build(value)._facts().product.exposure for value in (least, most))
         if most < math.exp(_REACH) / 2 and high >= low:
             return most
         if high <= low and not self._whole:
@@ -191,7 +216,9 @@ class _Search:
 
     def _unreachable(self) -> Unreachable:
         best = min(risk.upper for risk in self._risks.values())
+        certain = all(risk.lower > self.limit.value for risk in self._risks.values())
         return Unreachable(
+            f"the target cannot be {'met' if certain else 'certified at this tolerance'}: "
             f"from {min(self._risks):g} to {max(self._risks):g}, the least {self.limit.name} "
             f"is {text_up(best)}",
             self.limit.advice,

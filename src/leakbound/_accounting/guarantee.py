@@ -1,14 +1,29 @@
 """The answers that can be had about a mechanism."""
 
+import math
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from html import escape
 
 from leakbound import _checks
 from leakbound._errors import WideBoundsWarning
-from leakbound._loss.routes import delta_bounds, epsilon_bounds
+from leakbound._loss.facts import Facts
+from leakbound._loss.gaussian_fit import regret
+from leakbound._loss.renyi import renyi_bounds
+from leakbound._loss.routes import Attacks, delta_bounds, epsilon_bounds
 from leakbound._mechanisms.base import Mechanism, require_mechanism
-from leakbound._numerics.bounds import Bounds, is_within
+from leakbound._numerics.bounds import Bounds, is_within, percent_up, text_up
+from leakbound._numerics.rounding import down, up
+from leakbound.tradeoff._curve import Curve, curve_of
 
 DEFAULT_TOLERANCE = 1e-3
+ATTACK_FPRS = (0.001, 0.01, 0.1)
+"""The false-positive rates at which summaries describe the best attack."""
+
+_NEGLIGIBLE = 1e-280
+"""Numbers this small are near the end of floating point, and are not worth a warning."""
 
 
 class Guarantee:
@@ -18,6 +33,7 @@ class Guarantee:
         self._mechanism = require_mechanism("the argument", mechanism)
         self._tolerance = _checks.fraction("tolerance", tolerance)
         self._facts = mechanism._facts()
+        self._attacks = Attacks(self._facts, self._tolerance)
 
     def epsilon(self, delta: float) -> Bounds:
         """The least epsilon for which the release is (epsilon, delta)-DP."""
@@ -27,29 +43,104 @@ class Guarantee:
     def delta(self, epsilon: float) -> Bounds:
         """The least delta for which the release is (epsilon, delta)-DP."""
         epsilon = _checks.nonnegative("epsilon", epsilon)
-        bounds = delta_bounds(self._facts, epsilon, self._tolerance)
-        return bounds if bounds.upper < _NEGLIGIBLE else self._checked("delta", bounds)
+        return self._checked("delta", delta_bounds(self._facts, epsilon, self._tolerance))
+
+    def renyi(self, order: float) -> Bounds:
+        """The Renyi divergence between neighbors, for an order from 1 (KL) to infinity."""
+        order = _checks.at_least("order", order, 1)
+        bounds = renyi_bounds(self._facts.product, order, self._tolerance)
+        return self._checked("the Renyi divergence", bounds)
+
+    def mu(self, slack: float = 0.0) -> Bounds:
+        """The least mu for which the release is mu-GDP, but for a chance `slack` of any leak.
+
+        Publish the slack with it. With none, sampling earns no credit, because the far tail of a
+        sampled Gaussian is as bad as that of the whole one.
+        """
+        return self._checked("mu", self._attacks.mu(_checks.below_one("slack", slack)))
+
+    def regret(self, slack: float = 0.0) -> Bounds:
+        """How much `mu(slack).upper` gives away: how far it understates an attacker's error rate.
+
+        Below about 0.01, that mu describes the release about as well as the whole curve does.
+        """
+        mu = self._attacks.mu(_checks.below_one("slack", slack)).upper
+        return regret(self._attacks.curve(), mu)
+
+    def tpr(self, fpr: float) -> Bounds:
+        """The share of members that the best attack finds, if it accuses `fpr` of non-members."""
+        return self._checked("tpr", self._attacks.tpr(_checks.probability("fpr", fpr)))
+
+    def advantage(self) -> Bounds:
+        """The most by which any attack's true-positive rate exceeds its false-positive rate."""
+        return self._checked("the advantage", delta_bounds(self._facts, 0.0, self._tolerance))
+
+    def accuracy(self, prior: float = 0.5) -> Bounds:
+        """How often the best attack is right about membership, if `prior` of its targets are in."""
+        rarer = min(prior := _checks.probability("prior", prior), 1 - prior)
+        if rarer == 0:
+            return Bounds(1.0, 1.0)
+        odds = math.log1p(-rarer) - math.log(rarer)
+        low, high = (
+            delta_bounds(self._facts, max(odds + side * 1e-12, 0.0), self._tolerance)
+            for side in (1, -1)
+        )
+        return Bounds(down(1 - rarer * (1 - low.lower)), min(up(1 - rarer * (1 - high.upper)), 1.0))
+
+    def reconstruction(self, baseline: float) -> Bounds:
+        """The chance of reconstructing a unit, if no guess made without it beats `baseline`."""
+        bounds = self._attacks.tpr(_checks.probability("baseline", baseline))
+        return self._checked("the chance of reconstruction", bounds)
+
+    @cached_property
+    def curve(self) -> Curve:
+        """The symmetric trade-off curve, never above the truth."""
+        product = self._facts.product
+        if product.single and product.symmetric:
+            return Curve(self._facts)
+        return curve_of(self._attacks.curve().safe)
 
     def _checked(self, name: str, bounds: Bounds) -> Bounds:
-        warn_if_wide(name, bounds, self._tolerance, stacklevel=4)
+        warn_if_wide(name, bounds, self._facts, self._tolerance, stacklevel=4)
         return bounds
 
     def __repr__(self) -> str:
         return f"Guarantee({self._mechanism!r})"
 
+    def _repr_html_(self) -> str:
+        with ignoring_width():
+            rows = [
+                (f"epsilon at delta {delta:g}", text_up(self.epsilon(delta).upper, 4))
+                for delta in (1e-5, 1e-7, 1e-9)
+            ] + [
+                (f"members found at {fpr:.1%} false positives", percent_up(self.tpr(fpr).upper))
+                for fpr in ATTACK_FPRS
+            ]
+        cells = "".join(f"<tr><td>{label}</td><td>at most {text}</td></tr>" for label, text in rows)
+        caption = escape(f"Guarantee for {self._mechanism.neighbors}")
+        return f"<table><caption>{caption}</caption>{cells}</table>"
 
-_NEGLIGIBLE = 1e-280
-"""Probabilities this small are near the end of floating point, and are not worth a warning."""
+
+@contextmanager
+def ignoring_width() -> Iterator[None]:
+    """For a summary that shows only upper bounds, which a wide bracket does not make wrong."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", WideBoundsWarning)
+        yield
 
 
-def warn_if_wide(name: str, bounds: Bounds, tolerance: float, stacklevel: int) -> None:
-    if not is_within(bounds, tolerance):
-        warnings.warn(
-            f"{name} lies in {bounds}, which is wider than the tolerance {tolerance:g}; "
-            "the upper end is still safe to publish",
-            WideBoundsWarning,
-            stacklevel=stacklevel,
-        )
+def warn_if_wide(
+    name: str, bounds: Bounds, facts: Facts, tolerance: float, stacklevel: int
+) -> None:
+    # Where a part is known only by its divergences, no amount of work would close the gap.
+    if is_within(bounds, tolerance) or bounds.upper < _NEGLIGIBLE or facts.product.only_dominates:
+        return
+    warnings.warn(
+        f"{name} lies in {bounds}, which is wider than the tolerance {tolerance:g}; "
+        "the upper end is still safe to publish",
+        WideBoundsWarning,
+        stacklevel=stacklevel,
+    )
 
 
 def account(mechanism: Mechanism, *, tolerance: float = DEFAULT_TOLERANCE) -> Guarantee:

@@ -79,8 +79,10 @@ def merge_cells(cells: Cells, counts: Floats, cap: float) -> Atoms:
 
 
 def jump_chances(cells: Cells, cap: float) -> tuple[Floats, Floats]:
-    """For each row, at least P and the log of at most Q of what `merge_cells` leaves out."""
+    """For each row, at least P and the log of at most Q of the jumps that are worth a bet."""
     jumps = _jumps(cells, cap)
+    # A last cell that stops short of the cap could cost more in false alarms than it gains.
+    jumps[:, -1] = jumps[:, -2] | (cells.loss[0, :, -1] >= cap)
     rounding = SLACK + jumps.shape[1] * UNIT
     log_q = np.where(jumps, cells.log_q[1], -np.inf)
     peak = np.maximum(log_q.max(axis=1), -1e300)

@@ -1,7 +1,7 @@
 """Two normal distributions of unit variance, `mu` apart."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Self
@@ -9,80 +9,56 @@ from typing import Self
 import numpy as np
 from scipy.special import log_ndtr
 
-from leakbound._loss.pairs import Cells, Pair
-from leakbound._numerics.bounds import INFINITE, Bounds
-from leakbound._numerics.rounding import SIDES, SLACK, SPECIAL, TINY, Floats, outward, up
+from leakbound._loss.pairs import Cells
+from leakbound._loss.shift_pair import ShiftPair, mirrored_cuts
+from leakbound._numerics.bounds import INFINITE, Bounds, around
+from leakbound._numerics.rounding import SIDES, SLACK, TINY, Floats, down, up
 
-_LANDMARK_SPACING = 0.25
 _MANY_CUTS = 600
 """With more cuts than this, differences of tails lose enough digits to be worth a second way."""
 
 
 @dataclass(frozen=True)
-class GaussianPair(Pair):
-    """P = N(mu/2, 1) and Q = N(-mu/2, 1) for a finite mu > 0, so that the loss at x is mu x."""
-
-    mu: float
-
-    def family(self) -> Hashable:
-        # Shared cuts must straddle the centres of every member, which lie mu/2 from zero.
-        return GaussianPair, round(100 * math.log(self.mu)), round(4 * min(self.mu, 1e300))
+class GaussianPair(ShiftPair):
+    """The shift is the mu of Gaussian DP."""
 
     def landmarks(self, depth: float) -> Floats:
-        centre = self.mu / 2
-        reach = math.sqrt(2 * depth) + 4 * math.ulp(centre)
-        start = max(centre - reach, 0.0)
-        count = min(math.ceil((centre + reach - start) / _LANDMARK_SPACING), 400)
-        half = np.linspace(start, centre + reach, count + 1)
-        return np.unique(np.concatenate([-half, half]))
+        return mirrored_cuts(self.shift / 2, reach=math.sqrt(2 * depth), spacing=0.25)
+
+    @staticmethod
+    def log_tail(x: Floats) -> Floats:
+        tail: Floats = log_ndtr(-x)
+        return tail
+
+    @staticmethod
+    def loss_at(shift: Floats, x: Floats) -> Floats:
+        return shift * x
 
     @classmethod
     def cells(cls, pairs: Sequence[Self], cuts: Floats) -> Cells:
-        mu = np.array([[pair.mu] for pair in pairs])
-        axis = np.concatenate([[-np.inf], cuts, [np.inf]])
-        both = _log_normal_masses(np.concatenate([axis - mu / 2, axis + mu / 2]))
-        log_p, log_q = both[:, : len(pairs)], both[:, len(pairs) :]
-        edges = mu * axis * (1 + SLACK * SIDES * np.sign(axis)) + SIDES * TINY
-        # Where a mass has underflowed, only the edges say anything about the cell's loss.
-        loss = outward(log_p - log_q[::-1])
-        loss[~(np.abs(loss) < 1e299)] = np.nan
-        np.fmax(loss[0], edges[0, :, :-1], out=loss[0])
-        np.fmin(loss[1], edges[1, :, 1:], out=loss[1])
+        cells = super().cells(pairs, cuts)
         if len(cuts) > _MANY_CUTS:
-            for wide, narrow in zip((log_p, log_q, loss), _narrow_cells(mu, cuts), strict=True):
-                np.fmax(wide[0, :, 1:-1], narrow[0], out=wide[0, :, 1:-1])
-                np.fmin(wide[1, :, 1:-1], narrow[1], out=wide[1, :, 1:-1])
-        return Cells(log_p=log_p, log_q=log_q, loss=loss, edges=edges[..., 1:-1])
+            narrow = _narrow_cells(np.array([[pair.shift] for pair in pairs]), cuts)
+            for old, new in zip((cells.log_p, cells.log_q, cells.loss), narrow, strict=True):
+                np.fmax(old[0, :, 1:-1], new[0], out=old[0, :, 1:-1])
+                np.fmin(old[1, :, 1:-1], new[1], out=old[1, :, 1:-1])
+        return cells
 
     def greatest_losses(self) -> tuple[Bounds, Bounds]:
         return INFINITE, INFINITE
 
-    def reversed(self) -> Pair:
-        return self
+    def exposure(self) -> Fraction:
+        return Fraction(min(up(math.erf(self.shift / math.sqrt(8))), 1.0))
 
     def mu_limit(self) -> float:
-        return self.mu
+        return self.shift
 
-    def exposure(self) -> Fraction:
-        return Fraction(min(up(math.erf(self.mu / math.sqrt(8))), 1.0))
+    def tail_mu(self) -> float:
+        return down(self.shift)
 
-
-def _log_normal_masses(points: Floats) -> Floats:
-    """Enclose the log of the standard normal mass between neighboring points of each row."""
-    tails = log_ndtr(-np.abs(points))
-    before, after = tails[:, :-1], tails[:, 1:]
-    # A cell is a larger tail less a smaller one, or everything less both if it holds the centre.
-    central = (points[:, :-1] < 0) & (points[:, 1:] > 0)
-    whole = np.where(central, 0.0, np.maximum(before, after))
-    removed = np.minimum(before, after)
-    removed[central] = np.logaddexp(before[central], after[central])
-    whole = whole * (1 - SPECIAL * SIDES)
-    removed = removed * (1 + SPECIAL * SIDES) - SPECIAL * SIDES * central
-    remaining = np.fmax(-np.expm1(removed - whole), 0)
-    logs = outward(whole + np.log(remaining * (1 + SLACK * SIDES)))
-    # A log that overflowed stands for a mass that is tiny, not zero.
-    np.fmax(logs[1], -1e300, out=logs[1])
-    return logs
+    def renyi(self, order: float) -> Bounds:
+        value = order * self.shift * self.shift / 2
+        return around(value, SLACK * value + TINY)
 
 
 def _narrow_cells(mu: Floats, cuts: Floats) -> tuple[Floats, Floats, Floats]:

@@ -14,9 +14,14 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+from scipy.special import erfinv, ndtri_exp
 
+from leakbound._loss.polygon import Polygon
 from leakbound._numerics.bounds import Bounds
-from leakbound._numerics.rounding import SIDES, SLACK, TINY, Floats
+from leakbound._numerics.rounding import QUANTILE, SIDES, SLACK, TINY, Floats, up
+
+FULL_DEPTH = 720.0
+"""Probabilities below exp(-FULL_DEPTH) are beyond floating point."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,16 +79,77 @@ class Pair(ABC):
         """The supremum of the loss, and that of the reversed pair."""
 
     def reversed(self) -> "Pair":
-        """The pair (Q, P), or any other with the same distribution of loss."""
+        """The pair (Q, P). A symmetric pair returns itself."""
         return ReversedPair(self)
 
-    def mu_limit(self) -> float:
-        """A mu whose Gaussian pair leaks no less, if one is known without work."""
-        return math.inf
+    # The rest are shortcuts. Each default is valid, and a pair that knows better overrides it.
+
+    def fine_cuts(self) -> Floats:
+        """Cuts that resolve the whole trade-off curve."""
+        cuts = self.landmarks(FULL_DEPTH)
+        with np.errstate(all="ignore"):
+            cells = self.cells([self], cuts)
+        rarity = -np.maximum(cells.log_p[1, 0, 1:-1], cells.log_q[1, 0, 1:-1])
+        pieces = np.select([rarity < 8, rarity < 20, rarity < 50], [48, 16, 4], 1)
+        return subdivide(cuts, np.ceil(pieces * min(2500 / pieces.sum(), 4)).astype(int))
+
+    def polygon(self) -> Polygon | None:
+        """The trade-off curve, if it is known exactly."""
+        return None
+
+    def level(self) -> tuple[float, Fraction]:
+        """An (epsilon, delta) that holds both ways, with delta exact and as small as can be."""
+        return max(bounds.upper for bounds in self.greatest_losses()), Fraction(0)
 
     def exposure(self) -> Fraction:
         """A bound on the total variation that is known exactly, such as a sampling rate."""
         return Fraction(1)
+
+    def mu_limit(self) -> float:
+        """A mu whose Gaussian pair leaks no less."""
+        epsilon = max(bounds.upper for bounds in self.greatest_losses())
+        return mu_through_centre(math.tanh(epsilon / 2), -float(np.logaddexp(0, epsilon)))
+
+    def tail_mu(self) -> float:
+        """A mu that the far tail needs, so that nothing smaller can hold with no slack."""
+        return 0.0
+
+    def rho_limit(self) -> float:
+        """A rho for which zCDP holds."""
+        epsilon, mu = max(bounds.upper for bounds in self.greatest_losses()), self.mu_limit()
+        return up(min(mu * mu / 2, epsilon * math.tanh(epsilon / 2)))
+
+    def renyi(self, order: float) -> Bounds | None:
+        """The release's Renyi divergence of P from Q at a finite order >= 1, in closed form."""
+        return None
+
+    def highest_order(self) -> float:
+        """The order beyond which `renyi` is infinite."""
+        return math.inf
+
+    def witness(self) -> "Pair":
+        """A pair that the release could really be, if no one release is as bad as this pair.
+
+        The Renyi divergences may then give a better bound than the pair does.
+        """
+        return self
+
+    def group(self, size: int) -> "Pair | None":
+        """The pair for a group of this many units, in closed form."""
+        return None
+
+
+def mu_through_centre(advantage: float, log_error_rate: float) -> float:
+    """At least the mu whose curve meets the diagonal at the error rate (1 - advantage) / 2."""
+    if advantage < 0.5:
+        return up(math.sqrt(8) * float(erfinv(advantage)) * (1 + QUANTILE))
+    return -2 * float(ndtri_exp(log_error_rate)) * (1 + QUANTILE)
+
+
+def subdivide(cuts: Floats, pieces: np.ndarray) -> Floats:
+    """Divide each inner cell into its number of equal pieces."""
+    marks = np.concatenate([[0], np.cumsum(pieces)])
+    return np.unique(np.interp(np.arange(marks[-1] + 1), marks, cuts))
 
 
 Factors = Sequence[tuple[Pair, int]]
@@ -117,8 +183,21 @@ class ReversedPair(Pair):
         forward, backward = self.base.greatest_losses()
         return backward, forward
 
-    def mu_limit(self) -> float:
-        return self.base.mu_limit()
+    def fine_cuts(self) -> Floats:
+        return -self.base.fine_cuts()[::-1]
+
+    def polygon(self) -> Polygon | None:
+        polygon = self.base.polygon()
+        return polygon and polygon.inverse()
+
+    def level(self) -> tuple[float, Fraction]:
+        return self.base.level()
 
     def exposure(self) -> Fraction:
         return self.base.exposure()
+
+    def mu_limit(self) -> float:
+        return self.base.mu_limit()
+
+    def rho_limit(self) -> float:
+        return self.base.rho_limit()

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from leakbound._loss.pairs import subdivide
 from leakbound._loss.series import Contour, log_chernoff_constant
-from leakbound._loss.survey import ZOOM, Body, Sketch, Survey, subdivide
+from leakbound._loss.survey import ZOOM, Body, Sketch, Survey
 from leakbound._numerics.rounding import Floats, log
 
 _MOST_NODES = 2**17
@@ -51,7 +52,7 @@ def make_plan(survey: Survey, aim: Aim) -> Plan:
     # A step whose loss passes the cap settles the matter, since the other steps almost never
     # take the total back below epsilon. The shape of the tail beyond it is then irrelevant.
     caps = aim.ceiling + shortfalls + 5 * aim.shift
-    misjudged = survey.jump_chance(caps) * np.exp(-rarities) * min(survey.spread / 10, 1)
+    misjudged = survey.jump_chance(0.99 * caps) * np.exp(-rarities) * min(survey.spread / 10, 1)
     harmless = misjudged <= 30 * accuracy * aim.delta
     cap = float(caps[harmless.argmax() if harmless.any() else -1])
     steps = sum(sketch.count for sketch in survey.sketches)

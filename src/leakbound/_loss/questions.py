@@ -1,6 +1,7 @@
 """The two questions that the engine answers, behind one interface."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -11,7 +12,7 @@ from leakbound._loss.series import LowerDelta, UpperDelta
 from leakbound._loss.survey import Survey
 from leakbound._numerics.bounds import Bounds
 from leakbound._numerics.roots import bracket_crossing
-from leakbound._numerics.rounding import exp, log, log_ratio
+from leakbound._numerics.rounding import Floats, exp, log, log_ratio
 
 
 class Question(Protocol):
@@ -62,7 +63,7 @@ class EpsilonAt:
         return Aim(epsilon=guess, delta=self.delta, ceiling=1.02 * guess, shift=width)
 
     def is_at_most(self, answer: float, bound: UpperDelta) -> bool:
-        return bound.chernoff(answer) <= self.delta
+        return _at(answer, bound.chernoff) <= self.delta
 
     def upper(self, bound: UpperDelta, guess: float, plan: Plan) -> float:
         if not bound.floor < self.delta:
@@ -80,7 +81,7 @@ class EpsilonAt:
         self, bound: UpperDelta | LowerDelta, start: float, step: float, plan: Plan
     ) -> tuple[float, float]:
         def excess(epsilon: float) -> float:
-            return log_ratio(bound(epsilon), self.delta)
+            return log_ratio(_at(epsilon, bound), self.delta)
 
         return bracket_crossing(excess, start=start, step=step, absolute=plan.shift / 50)
 
@@ -105,11 +106,14 @@ class DeltaAt:
         )
 
     def is_at_most(self, answer: float, bound: UpperDelta) -> bool:
-        return bound.chernoff(self.epsilon) <= answer
+        return _at(self.epsilon, bound.chernoff) <= answer
 
     def upper(self, bound: UpperDelta, guess: float, plan: Plan) -> float:
-        value = bound(self.epsilon)
-        return value if value < 1 else 1.0
+        return _at(self.epsilon, bound)
 
     def lower(self, bound: LowerDelta, guess: float, plan: Plan) -> float:
-        return bound(self.epsilon)
+        return _at(self.epsilon, bound)
+
+
+def _at(epsilon: float, bound: Callable[[Floats], Floats]) -> float:
+    return float(bound(np.array([epsilon]))[0])

@@ -49,11 +49,26 @@ class SampledPair(Pair):
             low, high = _sampled_loss(ends, np.array([[self.rate]]))[:, 0].tolist()
         return Bounds(max(low[0], 0.0), high[0]), Bounds(max(-high[1], 0.0), -low[1])
 
-    def mu_limit(self) -> float:
-        return self.base.mu_limit()
+    def fine_cuts(self) -> Floats:
+        return self.base.fine_cuts()
+
+    def level(self) -> tuple[float, Fraction]:
+        epsilon, delta = self.base.level()
+        with np.errstate(all="ignore"):
+            sampled = _sampled_loss(np.full((2, 1, 1), epsilon), np.array([[self.rate]]))
+        return float(sampled[1, 0, 0]), Fraction(self.rate) * delta
 
     def exposure(self) -> Fraction:
         return Fraction(self.rate) * self.base.exposure()
+
+    def mu_limit(self) -> float:
+        return min(self.base.mu_limit(), super().mu_limit())
+
+    def tail_mu(self) -> float:
+        return self.base.tail_mu()
+
+    def rho_limit(self) -> float:
+        return min(self.base.rho_limit(), super().rho_limit())
 
 
 def _sampled_loss(loss: Floats, rate: Floats) -> Floats:

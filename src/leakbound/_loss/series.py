@@ -24,9 +24,9 @@ from leakbound._numerics.rounding import (
     Complexes,
     Floats,
     down,
-    exp,
     expm1,
     log,
+    nudged,
     up,
 )
 
@@ -74,22 +74,23 @@ class UpperDelta:
         self._chernoff = _Decay(self._loss, contour.tilt, (log_moment, constant), side=1)
         self._scale = _Decay(self._loss, contour.tilt, (log_moment, contour.log_gain), side=1)
 
-    def chernoff(self, epsilon: float) -> float:
+    def chernoff(self, epsilon: Floats) -> Floats:
         """A looser bound that needs no spectrum."""
-        return up(self.floor + self._chernoff(epsilon))
+        return nudged(self.floor + self._chernoff(epsilon), 1)
 
     def ceiling(self, delta: float) -> float:
         """About the epsilon at which the Chernoff bound reaches delta."""
         return self._chernoff.inverse(delta - self.floor)
 
-    def __call__(self, epsilon: float) -> float:
+    def __call__(self, epsilon: Floats) -> Floats:
         # The sum is taken early enough that its drift cannot carry it past epsilon. What the
         # spacing folds in is delta at other epsilons, which can only add.
-        start = down(epsilon - self._sum.drift)
+        start = nudged(epsilon - self._sum.drift, -1)
         value, error = self._sum(start)
-        bound = up(self.floor + self._scale(down(start - self._sum.drift)) * (value + error))
-        fallback = self.chernoff(epsilon)
-        return bound if bound < fallback else fallback
+        body = self._scale(nudged(start - self._sum.drift, -1)) * (value + error)
+        # A NaN, from a sum that could not be computed, gives way to the other bounds.
+        bound: Floats = np.fmin(nudged(self.floor + np.fmin(body, self._chernoff(epsilon)), 1), 1)
+        return bound
 
     @cached_property
     def _sum(self) -> "_FourierSum":
@@ -125,16 +126,17 @@ class LowerDelta:
         envelope = np.abs(gaussian) * (1 + np.abs(blur))
         self._sum = _FourierSum(loss, contour, gaussian * (1 - blur), envelope, min(variance, 2))
 
-    def __call__(self, epsilon: float) -> float:
+    def __call__(self, epsilon: Floats) -> Floats:
         # After its drift, the sum belongs to some point from epsilon to `latest`.
-        start = up(epsilon + self._sum.drift)
-        latest = up(start + self._sum.drift)
+        start = nudged(epsilon + self._sum.drift, 1)
+        latest = nudged(start + self._sum.drift, 1)
         value, error = self._sum(start)
-        folded_in = sum(decay(epsilon) for decay in self._folded_in)
-        body = down(self._scale(latest) * (value - error)) - up(folded_in)
-        jumps = self._jump_p - up(exp(up(latest + self._jump_log_q)))
-        gain = sum(part for part in (body, jumps) if 0 < part < math.inf)
-        return max(down(gain - self._underflow), 0.0)
+        folded_in = (self._folded_in[0](epsilon) + self._folded_in[1](epsilon)) * (1 + SLACK)
+        body = self._scale(latest) * (value - error) * (1 - SLACK) - folded_in
+        jumps = self._jump_p - np.exp(nudged(latest + self._jump_log_q, 1)) * (1 + SLACK)
+        gain = np.where((body > 0) & (body < np.inf), body, 0) + np.fmax(jumps, 0)
+        bound: Floats = np.maximum(gain * (1 - SLACK) - self._underflow, 0)
+        return bound
 
     def ceiling(self, delta: float) -> float:
         """About the epsilon beyond which the Fourier sum is surely below delta."""
@@ -153,10 +155,11 @@ class _Decay:
         self._loss, self._tilt, self._side = loss, tilt, side
         self._log = sum(logs) + side * SLACK * (1 + sum(abs(term) for term in logs))
 
-    def __call__(self, epsilon: float) -> float:
+    def __call__(self, epsilon: Floats) -> Floats:
         offset = epsilon - self._loss.origin
         error = self._loss.origin_error + SLACK * abs(offset)
-        return exp(self._log - self._tilt * (offset - self._side * error))
+        value: Floats = np.exp(self._log - self._tilt * (offset - self._side * error))
+        return value
 
     def inverse(self, value: float) -> float:
         return self._loss.origin + (self._log - log(value)) / self._tilt
@@ -195,7 +198,9 @@ class _FourierSum:
         # Most compositions are smooth, and all but their first few terms are lost in round-off.
         remaining = np.cumsum(sizes[::-1])[::-1]
         kept = int(np.count_nonzero(remaining > UNIT * remaining[0]))
-        rounding = 4 * SLACK * (1 + variance * z.imag * np.abs(z + 1)) + 2 * kept * UNIT
+        rounding = (
+            4 * SLACK * (1 + variance * z.imag * np.abs(z + 1)) + 8 * (math.isqrt(kept) + 1) * UNIT
+        )
 
         last = z[-1]
         height = np.exp(-variance / 2 * last.imag**2) * (1 / abs(last) / abs(last + 1) + plateau)
@@ -205,12 +210,16 @@ class _FourierSum:
         # Doubling covers the round-off in these error terms themselves.
         self._error = 2 * float(error)
         self._steepness = 2 * float(sizes @ z.imag)
-        self._terms, self._exponents = terms[:kept], -1j * z.imag[:kept]
+        side = math.isqrt(kept) + 1
+        self._terms = np.append(terms[:kept], np.zeros(side * side - kept)).reshape(side, side)
+        self._exponents = -1j * contour.spacing * (np.arange(side) * [[[1]], [[side]]])
         self._origin = loss.origin
 
-    def __call__(self, epsilon: float) -> tuple[float, float]:
+    def __call__(self, epsilon: Floats) -> tuple[Floats, Floats]:
         offset = epsilon - self._origin
-        value = float((self._terms @ np.exp(self._exponents * offset)).real)
+        # Term a side + b has the phase of a whole rows and b single steps.
+        singles, rows = np.exp(offset[:, None] * self._exponents)
+        value = ((singles @ self._terms.T) * rows).sum(axis=1).real
         return value, self._error + self._steepness * 8 * UNIT * abs(offset)
 
 

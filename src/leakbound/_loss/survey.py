@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from leakbound._loss.atoms import upward_shares
-from leakbound._loss.pairs import Factors, Pair
+from leakbound._loss.pairs import FULL_DEPTH, Factors, Pair, subdivide
 from leakbound._loss.series import Parts, log_chernoff_constant
 from leakbound._numerics.rounding import Floats, log, to_float
 
@@ -168,7 +168,7 @@ class Survey:
 def survey_of(factors: Factors, depth: float) -> Survey:
     """Survey a composition in which probabilities below exp(-depth) cannot matter."""
     blocks = _group_by_family(factors)
-    depth = min(depth + log(sum(float(block.counts.sum()) for block in blocks)), 720)
+    depth = min(depth + log(sum(float(block.counts.sum()) for block in blocks)), FULL_DEPTH)
     survey = Survey(blocks, depth)
     # Over very many steps, a coarse sketch drifts by more than the width of the distribution.
     drift = survey.blur() / survey.deviation
@@ -229,12 +229,6 @@ class Body:
         )
 
     def _least(self, bound: Callable[[Floats, Floats], Floats]) -> float:
-        wide = self.tilts(1e4 / self.scale)
+        wide = self.tilts(max(1e4 / self.scale, 100 / max(self.deviation, 1)))
         near = wide[np.argmin(bound(wide, self.cumulants(wide)))] * ZOOM
         return float(bound(near, self.cumulants(near)).min())
-
-
-def subdivide(cuts: Floats, pieces: np.ndarray) -> Floats:
-    """Divide each inner cell into its number of equal pieces."""
-    marks = np.concatenate([[0], np.cumsum(pieces)])
-    return np.unique(np.interp(np.arange(marks[-1] + 1), marks, cuts))

@@ -2,11 +2,15 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import ClassVar
 
 from leakbound import _checks
-from leakbound._errors import BadArgument
+from leakbound._errors import BadArgument, NeighborMismatch
 from leakbound._loss.facts import Facts
 from leakbound._neighbors import DEFAULT_NEIGHBORS, Neighbors, require_same
+
+LEAVES: dict[str, type["Leaf"]] = {}
+"""Every kind of leaf, by the name that plans use for it."""
 
 
 class Mechanism(ABC):
@@ -17,6 +21,10 @@ class Mechanism(ABC):
     @abstractmethod
     def _facts(self) -> Facts:
         """State what is known about the leak, on the safe side."""
+
+    @abstractmethod
+    def _assumptions(self) -> list[str]:
+        """What must be true of the real release for the facts to hold, in plain words."""
 
     def repeated(self, count: int) -> "Mechanism":
         """This release, made `count` times. Each may depend on the earlier results."""
@@ -30,23 +38,38 @@ class Mechanism(ABC):
         """
         return PoissonSampled(mechanism=self, sample_rate=sample_rate)
 
+    def group(self, size: int) -> "Mechanism":
+        """This release, accounted for a change of `size` units at once."""
+        return Grouped(mechanism=self, size=size)
+
+    def as_replace(self) -> "Mechanism":
+        """This add/remove release, accounted for replacing a unit: a removal and an addition."""
+        return AsReplace(mechanism=self)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Leaf(Mechanism):
-    """A mechanism that is not made of others, and so names its own neighbors."""
+    """A mechanism that is not made of others, and so names its own neighbors.
 
+    Its fields are its keys in a plan.
+    """
+
+    _kind: ClassVar[str]
     neighbors: Neighbors = DEFAULT_NEIGHBORS
+
+    def __init_subclass__(cls, *, kind: str) -> None:
+        cls._kind = kind
+        LEAVES[kind] = cls
 
     def __post_init__(self) -> None:
         _checks.instance("neighbors", self.neighbors, Neighbors, "like lb.Neighbors.add_remove()")
 
 
 def require_mechanism(name: str, value: object) -> Mechanism:
-    if not isinstance(value, Mechanism):
-        raise BadArgument(
-            f"{name} must be a mechanism, such as lb.Gaussian(sigma=2), got {type(value).__name__}"
-        )
-    return value
+    if isinstance(value, Mechanism):
+        return value
+    wanted = "a mechanism, such as lb.Gaussian(sigma=2) or lb.Declared(level)"
+    raise BadArgument(f"{name} {_checks.complaint(wanted, value)}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +83,12 @@ class Repeated(Mechanism):
 
     def _facts(self) -> Facts:
         return Facts.composed([(self.mechanism._facts(), self.count)])
+
+    def _assumptions(self) -> list[str]:
+        return self.mechanism._assumptions()
+
+    def group(self, size: int) -> Mechanism:
+        return self.mechanism.group(size).repeated(self.count)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,6 +106,48 @@ class PoissonSampled(Mechanism):
             return facts
         return facts.poisson_sampled(self.sample_rate)
 
+    def _assumptions(self) -> list[str]:
+        own = (
+            "Each unit joins a sample independently of the others, and who joined stays secret."
+            if self.neighbors.relation == "add_remove"
+            else "Sampling earns no credit under these neighbors, since the release may show it."
+        )
+        return [*self.mechanism._assumptions(), own]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Grouped(Mechanism):
+    mechanism: Mechanism
+    size: int
+
+    def __post_init__(self) -> None:
+        size = _checks.whole("size", self.size, least=1, most=10**9)
+        _checks.store(self, size=size, neighbors=self.mechanism.neighbors)
+
+    def _facts(self) -> Facts:
+        return self.mechanism._facts().group(self.size)
+
+    def _assumptions(self) -> list[str]:
+        return [*self.mechanism._assumptions(), f"Up to {self.size} units change together."]
+
+
+@dataclass(frozen=True, kw_only=True)
+class AsReplace(Mechanism):
+    mechanism: Mechanism
+
+    def __post_init__(self) -> None:
+        inner = self.mechanism.neighbors
+        if inner.relation != "add_remove":
+            raise NeighborMismatch(f"as_replace needs add/remove neighbors, not {inner}")
+        _checks.store(self, neighbors=Neighbors.replace(unit=inner.unit))
+
+    def _facts(self) -> Facts:
+        return self.mechanism._facts().replaced()
+
+    def _assumptions(self) -> list[str]:
+        own = "Replacing a unit is accounted as removing one and adding another."
+        return [*self.mechanism._assumptions(), own]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Composition(Mechanism):
@@ -90,6 +161,12 @@ class Composition(Mechanism):
 
     def _facts(self) -> Facts:
         return Facts.composed((part._facts(), 1) for part in self.parts)
+
+    def _assumptions(self) -> list[str]:
+        return [assumption for part in self.parts for assumption in part._assumptions()]
+
+    def group(self, size: int) -> Mechanism:
+        return compose(*(part.group(size) for part in self.parts))
 
 
 def compose(*mechanisms: Mechanism) -> Mechanism:
@@ -107,4 +184,4 @@ def compose(*mechanisms: Mechanism) -> Mechanism:
         require_mechanism("each part", mechanism)
         # Flattening keeps a composition that is grown in a loop from nesting without limit.
         parts.extend(mechanism.parts if isinstance(mechanism, Composition) else [mechanism])
-    return Composition(parts=tuple(parts))
+    return parts[0] if len(parts) == 1 else Composition(parts=tuple(parts))

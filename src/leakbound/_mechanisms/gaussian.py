@@ -8,7 +8,7 @@ from leakbound._mechanisms.base import Leaf
 
 
 @dataclass(frozen=True, kw_only=True)
-class Gaussian(Leaf):
+class Gaussian(Leaf, kind="gaussian"):
     """Normal noise on a statistic that neighbors move by at most `sensitivity` in L2.
 
     >>> import leakbound as lb
@@ -29,3 +29,6 @@ class Gaussian(Leaf):
 
     def _facts(self) -> Facts:
         return Facts.gaussian(sensitivity=self.sensitivity, sigma=self.sigma)
+
+    def _assumptions(self) -> list[str]:
+        return ["Gaussian noise: neighbors move the statistic by at most its sensitivity in L2."]

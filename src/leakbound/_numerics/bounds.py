@@ -39,7 +39,7 @@ UNKNOWN = Bounds(0.0, math.inf)
 
 def enclose(exact: Fraction | float) -> Bounds:
     """The nearest floats on either side of an exact number."""
-    return INFINITE if exact == math.inf else _enclose_ratio(*exact.as_integer_ratio())
+    return INFINITE if exact == math.inf else enclose_ratio(*exact.as_integer_ratio())
 
 
 def enclose_root(square: Fraction | float) -> Bounds:
@@ -49,13 +49,13 @@ def enclose_root(square: Fraction | float) -> Bounds:
     numerator, denominator = square.as_integer_ratio()
     scaled = numerator * denominator << 128
     root = math.isqrt(scaled)
-    below = _enclose_ratio(root, denominator << 64)
+    below = enclose_ratio(root, denominator << 64)
     if root * root == scaled:
         return below
-    return Bounds(below.lower, _enclose_ratio(root + 1, denominator << 64).upper)
+    return Bounds(below.lower, enclose_ratio(root + 1, denominator << 64).upper)
 
 
-def _enclose_ratio(numerator: int, denominator: int) -> Bounds:
+def enclose_ratio(numerator: int, denominator: int) -> Bounds:
     try:
         nearest = numerator / denominator
     except OverflowError:
@@ -114,3 +114,14 @@ def _text(value: float, digits: int, rounding: str) -> str:
         return repr(float(value))
     plain = rounded.is_zero() or -5 < rounded.adjusted() < 9
     return format(rounded.normalize(), "f" if plain else "e")
+
+
+def around(value: float, error: float) -> Bounds:
+    """Bound a non-negative number that is within this error of a value."""
+    return INFINITE if value == math.inf else Bounds(max(value - error, 0.0), value + error)
+
+
+def percent_up(share: float) -> str:
+    """A percentage that does not read as less than this share."""
+    percent = Context(prec=3, rounding=ROUND_CEILING).multiply(Decimal(repr(share)), 100)
+    return f"{max(percent, Decimal('0.0001')).normalize():f}%" if share else "0%"

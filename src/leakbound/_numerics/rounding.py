@@ -23,6 +23,9 @@ SLACK = 32 * UNIT
 SPECIAL = 64 * UNIT
 """The relative error allowed to SciPy's `log_ndtr` and `erfcx`, with their argument's rounding."""
 
+QUANTILE = 1e-11
+"""The relative error allowed to SciPy's inverse normal and beta distribution functions."""
+
 TINY = 1e-305
 """The absolute error allowed to a probability, for whatever underflowed on the way to it."""
 
@@ -86,3 +89,9 @@ def log_ratio(value: float, target: float) -> float:
 def exact_sums(rows: Floats) -> Floats:
     """The sum of each row, with one rounding in all."""
     return np.array([math.fsum(row) for row in rows.tolist()])
+
+
+def nudged(values: Floats, side: int) -> Floats:
+    """`up` of each value for side 1, and `down` for side -1."""
+    moved: Floats = values * (1 + side * SLACK * np.sign(values)) + side * _SMALLEST
+    return moved

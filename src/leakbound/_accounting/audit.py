@@ -1,0 +1,81 @@
+"""Test a claim of privacy against the errors that a real attack made."""
+
+import math
+from dataclasses import dataclass
+
+from scipy.special import betaincinv, ndtri
+
+from leakbound import _checks
+from leakbound._accounting.guarantee import account, ignoring_width
+from leakbound._errors import BadValue
+from leakbound._levels import Level
+from leakbound._mechanisms.base import Mechanism
+from leakbound._mechanisms.declared import Declared
+from leakbound._numerics.rounding import QUANTILE, down, log
+from leakbound.tradeoff import Curve
+
+
+@dataclass(frozen=True, kw_only=True)
+class Audit:
+    """What the counts show, all at once with the stated confidence. Passing proves nothing."""
+
+    refuted: bool
+    fpr_at_most: float
+    fnr_at_most: float
+    fnr_claimed: float
+    """The least miss rate that the claim allows at `fpr_at_most`."""
+    mu_at_least: float
+
+    def epsilon_at_least(self, delta: float) -> float:
+        """The release is not (epsilon, delta)-DP for any smaller epsilon."""
+        room = down(1 - _checks.below_one("delta", delta))
+        fpr, fnr = self.fpr_at_most, self.fnr_at_most
+        return max(0.0, down(log(down((room - fnr) / fpr))), down(log(down((room - fpr) / fnr))))
+
+
+def audit(
+    claim: Mechanism | Level | Curve,
+    *,
+    false_positives: int,
+    negatives: int,
+    false_negatives: int,
+    positives: int,
+    confidence: float = 0.95,
+    thresholds: int = 1,
+) -> Audit:
+    """Refute a claim if an attack made fewer errors than it allows, by Clopper-Pearson bounds.
+
+    The attack ran independently on `negatives` releases without the unit and `positives` with it.
+    Fix its threshold beforehand, or say how many `thresholds` were tried on these same runs.
+
+    >>> import leakbound as lb
+    >>> counts = dict(false_positives=50, negatives=1000, false_negatives=700, positives=1000)
+    >>> lb.audit(lb.GDP(mu=0.8), **counts).refuted, lb.audit(lb.GDP(mu=1), **counts).refuted
+    (True, False)
+    """
+    if not isinstance(claim, Mechanism | Level | Curve):
+        raise BadValue("claim", _checks.complaint("a mechanism, a level or a curve", claim))
+    risk = 1 - _checks.fraction("confidence", confidence)
+    risk /= 2 * _checks.whole("thresholds", thresholds, least=1, most=10**6)
+    fpr = _highest_rate("false_positives", false_positives, "negatives", negatives, risk)
+    fnr = _highest_rate("false_negatives", false_negatives, "positives", positives, risk)
+    with ignoring_width():
+        found = account(claim if isinstance(claim, Mechanism) else Declared(claim)).tpr(fpr).upper
+    claimed = max(down(1 - found), 0.0)
+    quantiles = -float(ndtri(fpr)), -float(ndtri(fnr))
+    mu = sum(quantiles) - QUANTILE * sum(map(abs, quantiles))
+    return Audit(
+        refuted=fnr < claimed,
+        fpr_at_most=fpr,
+        fnr_at_most=fnr,
+        fnr_claimed=claimed,
+        mu_at_least=mu if 0 < mu < math.inf else 0.0,
+    )
+
+
+def _highest_rate(name: str, errors: int, runs_name: str, runs: int, risk: float) -> float:
+    runs = _checks.whole(runs_name, runs, least=1, most=10**12)
+    errors = _checks.whole(name, errors, most=runs)
+    if errors == runs:
+        return 1.0
+    return min(float(betaincinv(errors + 1, runs - errors, 1 - risk)) * (1 + QUANTILE), 1.0)

@@ -1,0 +1,44 @@
+"""The few numbers that a person wants first, in each language that an audience may speak."""
+
+from dataclasses import dataclass
+
+from leakbound._accounting.guarantee import ATTACK_FPRS, Guarantee, ignoring_width
+from leakbound._numerics.bounds import Bounds, text_up
+
+_SLACK = 1e-10
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attack:
+    fpr: float
+    tpr: Bounds
+
+
+@dataclass(frozen=True, kw_only=True)
+class Summary:
+    """Its field names are keys of the command line's JSON."""
+
+    epsilon: Bounds
+    delta: float
+    mu: Bounds
+    slack: float
+    regret: Bounds
+    advantage: Bounds
+    attacks: tuple[Attack, ...]
+
+
+def summarise(guarantee: Guarantee, delta: float) -> Summary:
+    epsilon, facts = guarantee.epsilon(delta), guarantee._facts
+    # No mu holds with less slack than the deltas that were declared.
+    _, declared = facts.product.level
+    slack = 0.0 if facts.is_gaussian else min(float(text_up(declared + _SLACK, 3)), 1 - _SLACK)
+    with ignoring_width():
+        return Summary(
+            epsilon=epsilon,
+            delta=delta,
+            mu=guarantee.mu(slack),
+            slack=slack,
+            regret=guarantee.regret(slack),
+            advantage=guarantee.advantage(),
+            attacks=tuple(Attack(fpr=fpr, tpr=guarantee.tpr(fpr)) for fpr in ATTACK_FPRS),
+        )

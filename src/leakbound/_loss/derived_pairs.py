@@ -1,0 +1,89 @@
+"""Pairs made from other pairs by way of their curves, where no closed form is known."""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+
+from leakbound._loss.finite_pair import PolygonPair
+from leakbound._loss.pairs import Pair
+from leakbound._loss.polygon import Polygon
+from leakbound._loss.product import Product
+from leakbound._loss.tangents import enclose_pair
+from leakbound._numerics.bounds import Bounds
+from leakbound._numerics.rounding import to_float, up
+
+_FLOOR = 1e-40
+_TOLERANCE = 3e-4
+
+
+@dataclass(frozen=True)
+class ProductPair(PolygonPair):
+    """A whole composition as one pair, so that it can be sampled as one."""
+
+    product: Product
+
+    def _polygon(self) -> Polygon:
+        return self.product.enclosure(
+            floor=_FLOOR, tolerance=_TOLERANCE, both_ways=self.product.symmetric
+        ).safe
+
+    def reversed(self) -> Pair:
+        return self if self.product.symmetric else super().reversed()
+
+    def level(self) -> tuple[float, Fraction]:
+        epsilon, delta = self.product.level
+        return epsilon, Fraction(delta)
+
+    def exposure(self) -> Fraction:
+        return Fraction(self.product.exposure)
+
+    def mu_limit(self) -> float:
+        return self.product.mu_limits.upper
+
+    def rho_limit(self) -> float:
+        return self.product.rho_limit
+
+    def greatest_losses(self) -> tuple[Bounds, Bounds]:
+        return self.product.greatest_losses
+
+
+@dataclass(frozen=True)
+class GroupPair(PolygonPair):
+    """Several units, added or changed one after another."""
+
+    base: Pair
+    size: int
+
+    def _polygon(self) -> Polygon:
+        polygon = enclose_pair(self.base).safe.group(self.size)
+        return polygon.symmetric_hull() if self.reversed() is self else polygon
+
+    def reversed(self) -> Pair:
+        return self if self.base.reversed() is self.base else super().reversed()
+
+    def mu_limit(self) -> float:
+        return up(self.base.mu_limit() * to_float(self.size))
+
+    def rho_limit(self) -> float:
+        size = to_float(self.size)
+        return up(self.base.rho_limit() * size * size) if size < math.inf else size
+
+
+@dataclass(frozen=True)
+class ReplacedPair(PolygonPair):
+    """One unit removed and another added."""
+
+    base: Pair
+
+    def _polygon(self) -> Polygon:
+        adding = enclose_pair(self.base).safe
+        return adding.inverse().then(adding).symmetric_hull()
+
+    def reversed(self) -> Pair:
+        return self
+
+    def mu_limit(self) -> float:
+        return 2 * self.base.mu_limit()
+
+    def rho_limit(self) -> float:
+        return 4 * self.base.rho_limit()

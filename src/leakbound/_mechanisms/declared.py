@@ -1,0 +1,51 @@
+"""A release that is known only by the privacy that someone has proved of it."""
+
+from dataclasses import dataclass, field
+from fractions import Fraction
+
+from leakbound import _checks
+from leakbound._errors import BadValue
+from leakbound._levels import GDP, ZCDP, ApproxDP, Level, PureDP, RenyiDP
+from leakbound._loss.facts import Facts
+from leakbound._loss.renyi_pair import RenyiPair
+from leakbound._mechanisms.base import Leaf
+from leakbound.tradeoff import Curve
+
+
+@dataclass(frozen=True, kw_only=True)
+class Declared(Leaf, kind="declared"):
+    """Any release that meets this level or trade-off curve.
+
+    A curve that is not symmetric need hold in only one order of each two neighbors.
+
+    >>> import leakbound as lb
+    >>> lb.account(lb.Declared(lb.ApproxDP(epsilon=1, delta=1e-6))).epsilon(delta=1e-6).upper
+    1.0
+    """
+
+    level: Level | Curve = field(kw_only=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.level, Level | Curve):
+            wanted = "a level, such as lb.PureDP(epsilon=1), or a trade-off curve"
+            raise BadValue("level", _checks.complaint(wanted, self.level))
+
+    def _facts(self) -> Facts:
+        match self.level:
+            case PureDP(epsilon=epsilon):
+                return Facts.approx_dp(epsilon, 0.0)
+            case ApproxDP(epsilon=epsilon, delta=delta):
+                return Facts.approx_dp(epsilon, delta)
+            case ZCDP(rho=rho):
+                return Facts(rho=Fraction(rho))
+            case GDP(mu=mu):
+                return Facts.gaussian(sensitivity=mu, sigma=1)
+            case RenyiDP(order=order, divergence=divergence):
+                return Facts.of(RenyiPair(divergence, order)) if divergence else Facts()
+        # A curve made by composing says nothing about the steps of this release, so it is one pair.
+        facts = self.level.symmetrized("hull")._facts
+        return facts if facts.is_gaussian else Facts.of(facts.as_one_pair())
+
+    def _assumptions(self) -> list[str]:
+        return ["A declared level is taken on trust: nothing here checks it."]

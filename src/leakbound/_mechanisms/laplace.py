@@ -1,0 +1,35 @@
+"""The Laplace mechanism."""
+
+from dataclasses import dataclass
+
+from leakbound import _checks
+from leakbound._loss.bounded_pairs import LaplacePair
+from leakbound._loss.facts import Facts
+from leakbound._mechanisms.base import Leaf
+
+
+@dataclass(frozen=True, kw_only=True)
+class Laplace(Leaf, kind="laplace"):
+    """Laplace noise on a statistic that neighbors move by at most `sensitivity` in L1.
+
+    >>> import leakbound as lb
+    >>> lb.account(lb.Laplace(scale=4)).epsilon(delta=0).upper
+    0.25
+    """
+
+    scale: float
+    sensitivity: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _checks.store(
+            self,
+            scale=_checks.nonnegative("scale", self.scale),
+            sensitivity=_checks.nonnegative("sensitivity", self.sensitivity),
+        )
+
+    def _facts(self) -> Facts:
+        return Facts.shifted(LaplacePair, sensitivity=self.sensitivity, scale=self.scale)
+
+    def _assumptions(self) -> list[str]:
+        return ["Laplace noise: neighbors move the statistic by at most its sensitivity in L1."]

@@ -1,0 +1,15 @@
+"""A number that is probably close, and promises nothing."""
+
+from dataclasses import dataclass
+
+from leakbound._errors import Approximate
+
+
+@dataclass(frozen=True)
+class Estimate(Approximate):
+    """An approximation, which may understate a leak. It has no `upper`: never publish it."""
+
+    value: float
+
+    def __str__(self) -> str:
+        return f"about {self.value:.5g}"

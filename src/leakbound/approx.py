@@ -1,0 +1,109 @@
+"""Central limit approximations. They can understate a leak, so never publish them.
+
+For Poisson-sampled DP-SGD at rate 0.001, noise 0.6 and 10,000 steps, the limit gives epsilon 1.5
+at delta 1e-5, and the truth is 2.46. Use `lb.account` for a number that holds.
+"""
+
+import math
+from dataclasses import dataclass
+
+from scipy.special import ndtr, ndtri
+
+from leakbound import _checks
+from leakbound._errors import Approximate, BadArgument
+from leakbound._loss.facts import Facts
+from leakbound._loss.finite_pair import ResponsePair
+from leakbound._loss.gaussian_pair import GaussianPair
+from leakbound._loss.gaussian_profile import gaussian_delta, gaussian_epsilon
+from leakbound._loss.mirrored_pair import MirroredPair
+from leakbound._loss.pairs import Pair
+from leakbound._loss.product import Product
+from leakbound._loss.renyi import directed_renyi
+from leakbound._loss.renyi_pair import RenyiPair
+from leakbound._loss.sampled_pair import SampledPair
+from leakbound._mechanisms.base import Mechanism, require_mechanism
+from leakbound._numerics.bounds import Bounds
+from leakbound._numerics.estimate import Estimate
+from leakbound._numerics.rounding import exp, expm1, to_float
+from leakbound.tradeoff import Curve
+from leakbound.tradeoff._functionals import functionals
+
+__all__ = ["GaussianLimit", "clt"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class GaussianLimit(Approximate):
+    """A Gaussian curve of `mu`, composed with a chance `slack` of giving everything away."""
+
+    mu: Estimate
+    slack: Estimate
+
+    def epsilon(self, delta: float) -> Estimate:
+        mu, slack = self.mu.value, self.slack.value
+        if _checks.below_one("delta", delta) < slack:
+            return Estimate(math.inf)
+        return Estimate(gaussian_epsilon(Bounds(mu, mu), (delta - slack) / (1 - slack)).upper)
+
+    def delta(self, epsilon: float) -> Estimate:
+        mu, slack = self.mu.value, self.slack.value
+        gaussian = gaussian_delta(Bounds(mu, mu), _checks.nonnegative("epsilon", epsilon)).upper
+        return Estimate(slack + (1 - slack) * gaussian)
+
+    def tpr(self, fpr: float) -> Estimate:
+        fpr, mu, slack = _checks.probability("fpr", fpr), self.mu.value, self.slack.value
+        if fpr >= 1 - slack or mu == math.inf:
+            return Estimate(1.0)
+        return Estimate(slack + (1 - slack) * float(ndtr(mu + ndtri(fpr / (1 - slack)))))
+
+
+def clt(composition: Mechanism | Curve) -> GaussianLimit:
+    """The limit that a composition tends to as its steps become many and each leaks little.
+
+    Sampled steps follow the asymptotic formulas for DP-SGD: that of Bu, Dong, Long and Su for
+    Poisson sampling, and that of Dong, Roth and Su for fixed-size batches under replace. Levels
+    of (epsilon, delta) follow the latter's Theorem 3.6, and all other steps their Theorem 3.5.
+
+    >>> import leakbound as lb
+    >>> from leakbound import approx
+    >>> run = lb.dpsgd(noise_multiplier=1, sample_rate=0.01, steps=1000)
+    >>> print(approx.clt(run).epsilon(delta=1e-5))
+    about 1.6177
+    """
+    facts: Facts = (
+        composition._facts
+        if isinstance(composition, Curve)
+        else require_mechanism("the argument", composition)._facts()
+    )
+    if facts.mu_squared == math.inf:
+        return GaussianLimit(mu=Estimate(math.inf), slack=Estimate(0.0))
+    mu_squared = deltas = kl = kappa2 = 0.0
+    for pair, repeats in facts.product.factors:
+        count, own = to_float(repeats), _mu_squared(pair)
+        if own is not None:
+            mu_squared += count * own
+            deltas += count * pair.delta if isinstance(pair, ResponsePair) else 0
+            continue
+        moments = functionals(pair, cells=2000)
+        if moments.kappa2.upper == math.inf:
+            raise BadArgument("no limit theorem covers a step whose loss has no finite variance")
+        kl += count * moments.kl.upper
+        kappa2 += count * moments.kappa2.upper
+    mu = math.sqrt(mu_squared + (4 * kl * kl / kappa2 if kappa2 else 0))
+    return GaussianLimit(mu=Estimate(mu), slack=Estimate(-math.expm1(-deltas)))
+
+
+def _mu_squared(pair: Pair) -> float | None:
+    """One step's part of mu squared, where a theorem gives it by itself."""
+    match pair:
+        case GaussianPair(shift=mu):
+            return mu * mu
+        case ResponsePair(epsilon=epsilon, categories=2):
+            return epsilon * epsilon
+        case RenyiPair(divergence=rho, order=None):
+            return 2 * rho
+        case SampledPair(base=base, rate=rate):
+            return rate * rate * expm1(directed_renyi(Product(((base, 1),)), 2.0, 1e-4).upper)
+        case MirroredPair(base=SampledPair(base=GaussianPair(shift=mu), rate=rate)):
+            excess = exp(mu * mu) * ndtr(1.5 * mu) + 3 * ndtr(-0.5 * mu) - 2
+            return 2 * rate * rate * max(float(excess), 0.0)
+    return None

@@ -1,0 +1,76 @@
+"""How close a composition must be to a Gaussian curve (Theorem 3.4 of Dong, Roth and Su)."""
+
+import math
+from dataclasses import dataclass
+
+from leakbound import _checks
+from leakbound._errors import BadArgument
+from leakbound._numerics.bounds import Bounds, total
+from leakbound._numerics.rounding import down, up
+from leakbound.tradeoff._curve import Curve, require_curve
+from leakbound.tradeoff._families import gaussian
+from leakbound.tradeoff._functionals import functionals
+
+_BERRY_ESSEEN_CONSTANT = 0.56
+
+
+@dataclass(frozen=True, kw_only=True)
+class BerryEsseen:
+    """The composition lies within `gamma`, sideways and upward, of the Gaussian curve of `mu`.
+
+    That Gaussian curve by itself is no guarantee, and no delta below gamma follows from this.
+    """
+
+    mu: Bounds
+    gamma: Bounds
+
+    def __call__(self, fpr: float) -> Bounds:
+        """Bounds on the least miss rate. Here `lower` is the safe side."""
+        fpr, gamma = _checks.probability("fpr", fpr), self.gamma.upper
+        lower = down(gaussian(self.mu.upper)(min(up(fpr + gamma), 1.0)) - gamma)
+        if not gamma < fpr <= 1 - gamma:
+            return Bounds(max(lower, 0.0), min(up(1 - fpr), 1.0))
+        # The Gaussian curve is computed from below, to far better than this margin.
+        upper = gaussian(self.mu.lower)(down(fpr - gamma)) + gamma + 1e-9
+        return Bounds(max(lower, 0.0), min(upper, up(1 - fpr)))
+
+
+def berry_esseen(*parts: Curve | tuple[Curve, int]) -> BerryEsseen:
+    """The bounds for a composition of symmetric curves, each alone or as (curve, count).
+
+    >>> from leakbound import tradeoff
+    >>> print(tradeoff.berry_esseen((tradeoff.approx_dp(epsilon=0.1), 100)).gamma)
+    [0.056209, 0.05621]
+    """
+    means, variances, thirds = [], [], []
+    for part in parts:
+        curve, count = part if isinstance(part, tuple) and len(part) == 2 else (part, 1)
+        facts = require_curve("each part", curve)._facts
+        for pair, repeats in facts.product.factors if _checks.whole("count", count) else ():
+            if pair.reversed() is not pair:
+                raise BadArgument('the theorem needs symmetric curves; use symmetrized("hull")')
+            moments, times = functionals(pair), repeats * int(count)
+            kl, second = moments.kl, moments.kappa2
+            if math.inf in (kl.upper, moments.kappa3_bar.upper):
+                raise BadArgument(
+                    "the theorem needs a finite third moment, which a curve with delta > 0 lacks"
+                )
+            least = max(down(second.lower - up(kl.upper * kl.upper)), 0.0)
+            means.append((kl, times))
+            variances.append((Bounds(least, up(second.upper - down(kl.lower * kl.lower))), times))
+            thirds.append((moments.kappa3_bar, times))
+    mean, variance, third = total(means), total(variances), total(thirds)
+    if not 0 < variance.lower <= variance.upper < 1e200:
+        raise BadArgument("the theorem needs a loss that varies; give a curve that leaks something")
+    low, high = math.sqrt(variance.lower), math.sqrt(variance.upper)
+    gamma = Bounds(
+        down(_BERRY_ESSEEN_CONSTANT * third.lower / high / variance.upper),
+        up(_BERRY_ESSEEN_CONSTANT * third.upper / low / variance.lower),
+    )
+    if not gamma.upper < 0.5:
+        raise BadArgument(
+            f"the theorem needs gamma below 1/2, and it is {gamma}; use tensor or power instead"
+        )
+    return BerryEsseen(
+        mu=Bounds(down(2 * mean.lower / high), up(2 * mean.upper / low)), gamma=gamma
+    )

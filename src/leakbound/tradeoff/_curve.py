@@ -1,0 +1,193 @@
+"""A trade-off curve and what can be done with it."""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Literal, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from leakbound import _checks
+from leakbound._errors import BadArgument, BadValue
+from leakbound._loss.derived_pairs import GroupPair
+from leakbound._loss.facts import Facts
+from leakbound._loss.finite_pair import FinitePair, GivenPolygon
+from leakbound._loss.mirrored_pair import MirroredPair
+from leakbound._loss.polygon import Enclosure, Polygon, fixed, floats
+from leakbound._loss.renyi import directed_renyi
+from leakbound._loss.routes import CURVE_FLOOR, delta_bounds, epsilon_bounds
+from leakbound._loss.sampled_pair import SampledPair
+from leakbound._loss.shift_pair import ShiftPair
+from leakbound._numerics.bounds import Bounds
+from leakbound._numerics.estimate import Estimate
+from leakbound._numerics.rounding import Floats
+from leakbound.tradeoff._functionals import Functionals, f_divergence, functionals
+
+_TOLERANCE = 5e-4
+_RATES_AT_ONCE = 128
+_SYMMETRISATIONS = {
+    "hull": Polygon.symmetric_hull,
+    "max": Polygon.symmetric_max,
+    "profile": Polygon.symmetric_from_profile,
+}
+
+
+class Curve:
+    """The least miss rate under Q of a test with a given false-positive rate under P.
+
+    Make one with the functions of `leakbound.tradeoff`. Every operation errs on the safe side:
+    what it returns is never above the true curve.
+    """
+
+    def __init__(self, facts: Facts, source: Mapping[str, object] | None = None) -> None:
+        # The engine's pairs have the alternative first, so they are this curve's (Q, P).
+        self._facts = facts
+        self._source = source
+
+    @overload
+    def __call__(self, fpr: float) -> float: ...
+    @overload
+    def __call__(self, fpr: ArrayLike) -> Floats: ...
+    def __call__(self, fpr: ArrayLike) -> Floats | float:
+        """The least miss rate at this false-positive rate, or at each of an array of them."""
+        given = np.asarray(fpr, dtype=object)
+        rates = [_checks.probability("fpr", rate) for rate in given.ravel()]
+        misses = [
+            miss
+            for at in range(0, len(rates), _RATES_AT_ONCE)
+            for miss in self._misses(rates[at : at + _RATES_AT_ONCE])
+        ]
+        return np.reshape(misses, given.shape) if given.ndim else misses[0]
+
+    def _misses(self, rates: list[float]) -> list[float]:
+        product = self._facts.product
+        curve = product.enclosure_near(np.array(rates)) or self._enclosure
+        never_certain = 0 in rates and product.rho_limit < math.inf
+        return [
+            1.0 if rate == 0 and never_certain else floats(curve.safe.miss(fixed(rate))).lower
+            for rate in rates
+        ]
+
+    @cached_property
+    def _enclosure(self) -> Enclosure:
+        return self._facts.product.enclosure(floor=CURVE_FLOOR, tolerance=_TOLERANCE)
+
+    def inverse(self) -> "Curve":
+        """The curve with the two distributions swapped."""
+        return self if self._facts.product.symmetric else Curve(self._facts.reversed())
+
+    def symmetrized(self, how: Literal["hull", "max", "profile"]) -> "Curve":
+        """A symmetric curve that follows from this one, given how this one is known to hold.
+
+        - "hull": in one order of each two neighbors, and so its inverse in the other;
+        - "max": in both orders;
+        - "profile": only through (epsilon, delta) at each epsilon >= 0, in both orders.
+        """
+        symmetrise = _SYMMETRISATIONS[_checks.choice("how", how, _SYMMETRISATIONS)]
+        if self._facts.product.symmetric:
+            return self
+        return curve_of(symmetrise(self._enclosure.safe))
+
+    def tensor(self, other: "Curve") -> "Curve":
+        """The curve of two releases together, even if the second depends on the first."""
+        return Curve(Facts.composed([(self._facts, 1), (require_curve("other", other)._facts, 1)]))
+
+    def power(self, count: int) -> "Curve":
+        """The curve of `count` such releases together."""
+        return Curve(Facts.composed([(self._facts, _checks.whole("count", count))]))
+
+    def subsampled(self, sample_rate: float) -> "Curve":
+        """The curve on a uniform sample of fixed size, this share of the rows, under replace."""
+        rate, pair = _checks.probability("sample_rate", sample_rate), self._facts.product.single
+        if rate in (0, 1):
+            return self.symmetrized("hull") if rate else Curve(Facts())
+        if isinstance(pair, ShiftPair):
+            return Curve(Facts.of(MirroredPair(SampledPair(pair, rate))))
+        return curve_of(self._enclosure.safe.mixed_with_perfect(rate).symmetric_hull())
+
+    def group(self, size: int) -> "Curve":
+        """The curve for `size` units changed at once."""
+        size = _checks.whole("size", size, least=1, most=10**9)
+        if size == 1 or self._facts.is_gaussian:
+            return Curve(self._facts.group(size))
+        pair = self._facts.as_one_pair()
+        return Curve(Facts.of(pair.group(size) or GroupPair(pair, size)))
+
+    def delta(self, epsilon: float) -> Bounds:
+        """The least delta at this epsilon, for the worse of the curve and its inverse."""
+        return delta_bounds(self._facts, _checks.nonnegative("epsilon", epsilon), _TOLERANCE)
+
+    def epsilon(self, delta: float) -> Bounds:
+        """The least epsilon at this delta, for the worse of the curve and its inverse."""
+        return epsilon_bounds(self._facts, _checks.below_one("delta", delta), _TOLERANCE)
+
+    def dominates(self, other: "Curve", *, tolerance: float = 1e-9) -> bool | None:
+        """Whether this curve is nowhere more than `tolerance` below the other; None if undecided.
+
+        By Blackwell's theorem, this pair is then a post-processing of the other, and leaks no more.
+        """
+        slack = fixed(_checks.below_one("tolerance", tolerance))
+        if require_curve("other", other)._facts == self._facts:
+            return True
+        mine, theirs = self._enclosure, other._enclosure
+        # The difference of two polygons is largest at a vertex of the one that is subtracted.
+        if all(theirs.optimistic.miss(a) <= b + slack for a, b in mine.safe.vertices):
+            return True
+        if any(theirs.safe.miss(a) > b + slack for a, b in mine.optimistic.vertices):
+            return False
+        return None
+
+    def total_variation(self) -> Bounds:
+        return self.delta(0)
+
+    def kl(self) -> Bounds:
+        """The Kullback-Leibler divergence of P from Q."""
+        return self.renyi(1)
+
+    def renyi(self, order: float) -> Bounds:
+        """The Renyi divergence of P from Q, for an order from 1 to infinity."""
+        order = _checks.at_least("order", order, 1)
+        return directed_renyi(self._facts.product.reversed, order, 1e-7)
+
+    def f_divergence(
+        self, function: Callable[[float], float], *, slope_at_infinity: float | None = None
+    ) -> Estimate:
+        """The mean under Q of `function`(P/Q), for a convex function with function(1) = 0.
+
+        `slope_at_infinity` is the limit of function(t)/t, and is needed only if P has outcomes
+        that Q lacks. Nothing is known of the function's accuracy, so this is an estimate.
+        """
+        if not callable(function):
+            raise BadValue("function", _checks.complaint("a function of one number", function))
+        pair = self._facts.product.single
+        if not isinstance(pair, FinitePair):
+            pair = GivenPolygon(self._enclosure.optimistic)
+        return f_divergence(pair, function, slope_at_infinity)
+
+    def functionals(self) -> Functionals:
+        """The moments of the loss that the central limit theorems are stated in."""
+        if not self._facts.product.single:
+            raise BadArgument("the functionals belong to one step; ask each curve before composing")
+        return functionals(self._facts.product.single)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Curve) and self._facts == other._facts
+
+    def __hash__(self) -> int:
+        return hash(self._facts)
+
+    def __repr__(self) -> str:
+        arguments = dict(self._source or {})
+        family = arguments.pop("family", "points")
+        if family == "points":
+            return "<trade-off curve>"
+        return f"tradeoff.{family}({', '.join(f'{k}={v!r}' for k, v in arguments.items())})"
+
+
+def curve_of(polygon: Polygon, source: Mapping[str, object] | None = None) -> Curve:
+    return Curve(Facts.of(GivenPolygon(polygon)), source)
+
+
+def require_curve(name: str, value: object) -> Curve:
+    return _checks.instance(name, value, Curve, "a curve, such as tradeoff.gaussian(mu=1)")

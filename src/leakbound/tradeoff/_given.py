@@ -1,0 +1,169 @@
+"""Curves from what a user brings: distributions, points, a function, or levels."""
+
+import math
+from collections.abc import Callable, Iterable
+from fractions import Fraction
+from typing import Protocol
+
+import numpy as np
+
+from leakbound import _checks
+from leakbound._errors import BadArgument, BadValue, NotATradeOff
+from leakbound._levels import ApproxDP, PureDP
+from leakbound._loss.polygon import ONE, Polygon, fixed
+from leakbound._loss.tangents import level_lines
+from leakbound._numerics.convex import lowest_between
+from leakbound._numerics.rounding import Floats
+from leakbound.tradeoff._curve import Curve, curve_of
+
+_ROUNDING = 1e-12
+"""How far a user's own numbers may miss a law, or the truth, through rounding alone."""
+
+
+def from_distributions(p: Iterable[float], q: Iterable[float]) -> Curve:
+    """The curve of two distributions on the same finite outcomes, false positives being under p.
+
+    >>> from leakbound import tradeoff
+    >>> tradeoff.from_distributions([0.75, 0.25], [0.25, 0.75])(0.25)
+    0.25
+    """
+    null, alternative = (
+        [fixed(chance) for chance in _checks.distribution(name, chances)]
+        for name, chances in (("p", p), ("q", q))
+    )
+    if len(null) != len(alternative):
+        raise BadValue("q", f"must be as long as p, got {len(alternative)} and {len(null)}")
+    null_total, alternative_total = sum(null), sum(alternative)
+    fpr, miss = 0, alternative_total
+    points = []
+    for alarm, hit in sorted(
+        zip(null, alternative, strict=True),
+        key=lambda masses: Fraction(masses[0], sum(masses) or 1),
+    ):
+        fpr, miss = fpr + alarm, miss - hit
+        points.append((fpr * ONE // null_total, miss * ONE // alternative_total))
+    return curve_of(Polygon.hull(points))
+
+
+def from_points(fpr: Iterable[float], fnr: Iterable[float]) -> Curve:
+    """The curve that is straight between these false-positive and miss rates, from fpr 0 to 1.
+
+    For samples of a curve that bends between them, use `from_function`: chords lie above it.
+    """
+    rates, misses = (
+        _checks.each(name, values, _checks.probability)
+        for name, values in (("fpr", fpr), ("fnr", fnr))
+    )
+    if len(rates) != len(misses):
+        raise BadValue("fnr", f"must be as long as fpr, got {len(misses)} and {len(rates)}")
+    if len(rates) < 2 or (rates[0], rates[-1]) != (0, 1) or min(np.diff(rates)) <= 0:
+        raise BadValue("fpr", "must rise from 0 to 1, with no value twice")
+    _require_trade_off(np.array(rates), np.array(misses))
+    polygon = Polygon.hull(zip(map(fixed, rates), map(fixed, misses), strict=True))
+    return curve_of(polygon, {"family": "points", "fpr": list(rates), "fnr": list(misses)})
+
+
+def from_function(function: Callable[[float], float]) -> Curve:
+    """A curve just under a trade-off function that is accurate to 1e-12.
+
+    The function is checked at some thousands of rates, and refused with the reason if it fails.
+    """
+    if not callable(function):
+        raise BadValue(
+            "function", _checks.complaint("a function of the false-positive rate", function)
+        )
+    ends = np.geomspace(1e-9, 0.02, 300)
+    rates = np.unique(np.concatenate([np.linspace(0, 1, 1501), ends, 1 - ends]).round(13))
+    misses = np.array([function(rate) for rate in rates.tolist()], dtype=float)
+    _require_trade_off(rates, misses)
+    low = misses - _ROUNDING
+    between, heights = lowest_between(rates, low, misses + _ROUNDING)
+    xs, ys = np.append(rates, between).tolist(), np.append(low, heights).clip(0, 1).tolist()
+    return curve_of(Polygon.hull(zip(map(fixed, xs), map(fixed, ys), strict=True)))
+
+
+def is_valid(function: Callable[[float], float]) -> bool:
+    """Whether a function passes the checks of `from_function`.
+
+    >>> from leakbound import tradeoff
+    >>> tradeoff.is_valid(lambda fpr: (1 - fpr) ** 2), tradeoff.is_valid(lambda fpr: 1 - fpr**2)
+    (True, False)
+    """
+    try:
+        from_function(function)
+    except NotATradeOff:
+        return False
+    return True
+
+
+def _require_trade_off(rates: Floats, misses: Floats) -> None:
+    spans = (rates[1:-1] - rates[:-2]) / (rates[2:] - rates[:-2])
+    chords = misses[:-2] + spans * (misses[2:] - misses[:-2])
+    # A convex function can jump only at an end: at 0, by more than all its later fall allows.
+    jumps = (
+        rates[1] < 1e-8 < rates[-2]
+        and len(rates) > 1500
+        and (misses[0] - misses[1] > 1e-6 + 1e4 * (misses[1] - misses[2]))
+    )
+    for fails, at, fault in (
+        (~(misses >= -_ROUNDING), rates, "it is negative or not a number"),
+        (misses > 1 - rates + _ROUNDING, rates, "it is above 1 - fpr, which guessing achieves"),
+        (np.diff(misses) > _ROUNDING, rates[1:], "it rises"),
+        (misses[1:-1] > chords + _ROUNDING, rates[1:-1], "it is not convex"),
+        (np.array([jumps]), rates, "it is not continuous"),
+    ):
+        if fails.any():
+            raise NotATradeOff(f"not a trade-off function: {fault} at fpr {at[fails.argmax()]:g}")
+
+
+def from_levels(levels: Iterable[ApproxDP | PureDP]) -> Curve:
+    """All that follows from meeting each of these (epsilon, delta) levels."""
+    wanted = "a list of lb.ApproxDP or lb.PureDP"
+    lines = []
+    for level in levels if isinstance(levels, Iterable) else [levels]:
+        if not isinstance(level, ApproxDP | PureDP):
+            raise BadValue("levels", _checks.complaint(wanted, level))
+        lines += level_lines(level.epsilon, level.delta if isinstance(level, ApproxDP) else 0.0)
+    return curve_of(Polygon.symmetric_envelope(lines))
+
+
+class Noise(Protocol):
+    """A continuous distribution, such as a frozen one of `scipy.stats`."""
+
+    def cdf(self, x: Floats, /) -> Floats: ...
+    def sf(self, x: Floats, /) -> Floats: ...
+    def ppf(self, chance: Floats, /) -> Floats: ...
+    def isf(self, chance: Floats, /) -> Floats: ...
+    def logpdf(self, x: Floats, /) -> Floats: ...
+
+
+def log_concave(noise: Noise, shift: float) -> Curve:
+    """Noise with a log-concave density against the same noise shifted up.
+
+    The distribution's functions are trusted to 1e-12 of their values. It is refused if its
+    likelihood ratio is seen to fall, as Cauchy's does.
+    """
+    shift = _checks.nonnegative("shift", shift)
+    if not all(hasattr(noise, name) for name in ("cdf", "sf", "ppf", "isf", "logpdf")):
+        raise BadValue("noise", _checks.complaint("like scipy.stats.norm()", noise))
+    chances = np.concatenate([np.geomspace(1e-30, 1e-3, 200), np.linspace(1e-3, 0.5, 400)])
+    with np.errstate(all="ignore"):
+        quantiles = np.concatenate([noise.ppf(chances), noise.isf(chances)])
+        x = np.unique(np.concatenate([quantiles, quantiles + shift]))
+        null, alternative = noise.logpdf(x), noise.logpdf(x - shift)
+        keep = np.isfinite(x) & (np.abs(alternative - null) < 690)
+        x, loss = x[keep], (alternative - null)[keep]
+        errors = _ROUNDING * (1 + np.abs(null) + np.abs(alternative))[keep]
+        rates, misses = noise.sf(x), noise.cdf(x - shift)
+    if (np.diff(loss) < -1e3 * (errors[1:] + errors[:-1])).any():
+        raise BadArgument(
+            "the noise is not log-concave, so a threshold is not the best test; "
+            "discretise it and use from_distributions"
+        )
+    lines = []
+    for ratio, rate, miss, error in zip(np.exp(loss), rates, misses, errors, strict=True):
+        n, d = float(ratio * (1 + error)).as_integer_ratio()
+        height = float((miss + ratio * rate) * (1 - 3 * error))
+        if math.isfinite(height):
+            lines.append((n, d, d * fixed(height)))
+    return curve_of(Polygon.envelope(lines))

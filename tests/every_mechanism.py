@@ -1,0 +1,42 @@
+"""One example or more of each mechanism. Whatever is listed here is covered by every law."""
+
+import leakbound as lb
+from leakbound import tradeoff
+
+
+def run(**options):
+    return lb.dpsgd(noise_multiplier=1.5, sample_rate=0.05, steps=20, **options)
+
+
+REPLACE, ZERO_OUT = lb.Neighbors.replace(), lb.Neighbors.zero_out(unit="client")
+
+EVERY_MECHANISM = {
+    "gaussian": lb.Gaussian(sigma=4, sensitivity=2),
+    "laplace": lb.Laplace(scale=3, sensitivity=2),
+    "discrete_gaussian": lb.DiscreteGaussian(sigma=3, sensitivity=2),
+    "wide_discrete_gaussian": lb.DiscreteGaussian(sigma=1e6, sensitivity=300_000),
+    "discrete_laplace": lb.DiscreteLaplace(scale=5, sensitivity=3),
+    "randomized_response": lb.RandomizedResponse(epsilon=1, categories=4, neighbors=REPLACE),
+    "bounded_range": lb.BoundedRange(epsilon=0.8),
+    "gaussian_mixture": lb.GaussianMixture(
+        sigma=3, sensitivities=[0, 1, 2.5], probabilities=[0.5, 0.3, 0.2]
+    ),
+    "pure": lb.Declared(lb.PureDP(epsilon=0.5)),
+    "approximate": lb.Declared(lb.ApproxDP(epsilon=0.5, delta=1e-9)),
+    "zcdp": lb.Declared(lb.ZCDP(rho=0.05)),
+    "gdp": lb.Declared(lb.GDP(mu=0.4)),
+    "renyi": lb.Declared(lb.RenyiDP(order=16, divergence=0.5)),
+    "named_curve": lb.Declared(tradeoff.logistic(shift=0.7)),
+    "lopsided_curve": lb.Declared(tradeoff.from_points([0, 0.25, 1], [1, 0.625, 0])),
+    "poisson": run(),
+    "poisson_replace": run(neighbors=REPLACE),
+    "poisson_group": run(group_size=3),
+    "fixed": run(sampling="fixed", dataset_size=1000),
+    "fixed_replace": run(sampling="fixed", neighbors=REPLACE),
+    "fixed_group": run(sampling="fixed", group_size=2, dataset_size=1000),
+    "shuffle": run(sampling="shuffle", neighbors=ZERO_OUT),
+    "sampled_laplace": lb.Laplace(scale=1).poisson_sampled(0.1).repeated(10),
+    "sampled_composition": lb.Laplace(scale=2).repeated(3).poisson_sampled(0.2),
+    "group_of_sampled": lb.Laplace(scale=2).poisson_sampled(0.2).group(3),
+    "as_replace": lb.compose(lb.Gaussian(sigma=9), lb.Laplace(scale=9)).as_replace(),
+}
