@@ -59,7 +59,7 @@ def test_a_run_that_leaks_nothing_needs_no_noise(cli):
 
 
 def test_a_wide_answer_warns_on_standard_error(cli):
-    outcome = cli(line(tolerance=1e-14) + " --json")
+    outcome = cli(line(noise_multiplier=1e-100) + " --json")
     assert outcome.json["epsilon"]["upper"] > 0
     assert outcome.err.startswith("warning: epsilon lies in")
 
@@ -100,3 +100,24 @@ def test_the_process_imports_nothing_slow():
     imported = {row.split("|")[-1].strip() for row in finished.stderr.splitlines()}
     assert "scipy.special" in imported or "scipy.special._ufuncs" in imported
     assert not imported & {"scipy.optimize", "scipy.stats", "rich", "matplotlib"}
+
+
+def test_other_samplers_neighbors_and_groups(cli):
+    for changes, epsilon in (
+        ({"sampling": "fixed", "neighbors": "replace"}, 14.82),
+        ({"group_size": 4, "unit": "person"}, 8.90),
+    ):
+        result = cli(line(steps=1000, **changes) + " --json").json
+        assert round(result["epsilon"]["upper"], 2) == epsilon
+    assert result["neighbors"] == {"relation": "add_remove", "unit": "person"}
+    cli(line(sampling="shufle")).assert_refused("--sampling", "did you mean 'shuffle'")
+    cli(line(sampling="fixed", group_size=2)).assert_refused("--dataset-size")
+
+
+def test_mu_and_attack_rates(cli):
+    result = cli(line(steps=1000) + " --json").json
+    assert (round(result["mu"]["upper"], 3), result["slack"]) == (0.516, 1e-10)
+    assert [attack["fpr"] for attack in result["attacks"]] == [0.001, 0.01, 0.1]
+    found = result["attacks"][1]["tpr"]["upper"]
+    shown = re.search(r"at most (\S+)% of members at 1% false", cli(line(steps=1000)).out)[1]
+    assert found <= float(shown) / 100 <= found * 1.01

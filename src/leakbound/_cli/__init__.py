@@ -7,12 +7,18 @@ from typing import Annotated
 
 import typer
 
+from leakbound._cli.account import account
+from leakbound._cli.audit import audit
+from leakbound._cli.calibrate import calibrate
+from leakbound._cli.convert import convert
 from leakbound._cli.dpsgd import dpsgd
 from leakbound._cli.options import flag
+from leakbound._cli.output import say
 from leakbound._errors import BadValue, LeakboundError, WideBoundsWarning
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-app.command()(dpsgd)
+for command in (dpsgd, account, calibrate, convert, audit):
+    app.command()(command)
 
 
 def _show_version(asked: bool) -> None:
@@ -35,19 +41,22 @@ def _leakbound(
 
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
-    with warnings.catch_warnings():
-        warnings.simplefilter("default", WideBoundsWarning)
-        warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
-        try:
-            return app(arguments or ["--help"], prog_name="leakbound", standalone_mode=False) or 0
-        except typer.TyperException as error:
-            _say(f"error: {error.format_message().rstrip('.')}; see --help")
-        except BadValue as error:
-            _say(f"error: {flag(error.name)} {error.problem}")
-        except LeakboundError as error:
-            _say(f"error: {error}")
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", WideBoundsWarning)
+        code = _run(arguments or ["--help"])
+    for message in dict.fromkeys(str(warning.message) for warning in caught if code != 2):
+        say(f"warning: {message}")
+    return code
+
+
+def _run(arguments: Sequence[str]) -> int:
+    try:
+        return app(arguments, prog_name="leakbound", standalone_mode=False) or 0
+    except typer.TyperException as error:
+        say(f"error: {error.format_message().rstrip('.')}; see --help")
+    except LeakboundError as error:
+        if isinstance(error, BadValue) and not error.place:
+            say(f"error: {flag(error.name)} {error.problem}")
+        else:
+            say(f"error: {error}")
     return 2
-
-
-def _say(message: str) -> None:
-    print(" ".join(message.split()), file=sys.stderr)

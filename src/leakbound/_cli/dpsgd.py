@@ -1,20 +1,27 @@
 """`leakbound dpsgd`: the epsilon of a training run, or the noise that reaches an epsilon."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from fractions import Fraction
 from typing import Annotated, Any
+
+import typer
 
 from leakbound import _checks
 from leakbound._accounting.calibrate import calibrate_to_digits
 from leakbound._accounting.guarantee import DEFAULT_TOLERANCE, account
+from leakbound._accounting.summary import summarise
 from leakbound._cli.options import AsJson, Number, Tolerance, number, one_of
-from leakbound._cli.output import digits_for, print_json, print_rows
+from leakbound._cli.output import digits_for, print_result, summary_rows
 from leakbound._errors import BadArgument, BadValue, Unreachable
 from leakbound._levels import ApproxDP
 from leakbound._mechanisms.base import Mechanism
-from leakbound._mechanisms.dpsgd import dpsgd as describe
-from leakbound._numerics.bounds import text_down, text_up
+from leakbound._mechanisms.dpsgd import DPSGD, SAMPLINGS
+from leakbound._neighbors import DEFAULT_NEIGHBORS, RELATIONS, neighbors_from_keys
+
+
+def _word(meaning: str, options: Iterable[str]) -> Any:
+    return typer.Option(metavar="|".join(options), help=meaning)
 
 
 def dpsgd(
@@ -26,6 +33,10 @@ def dpsgd(
     batch_size: Annotated[Any, number("The expected number of rows in a batch.")] = None,
     steps: Annotated[Any, number("The number of batches.")] = None,
     epochs: Annotated[Any, number("Passes over the data, rounded up to whole steps.")] = None,
+    sampling: Annotated[str, _word("How batches are really formed.", SAMPLINGS)] = "poisson",
+    neighbors: Annotated[str, _word("The change that is hidden.", RELATIONS)] = "add_remove",
+    unit: Annotated[str, typer.Option(metavar="NAME", help="What is protected.")] = "row",
+    group_size: Annotated[Any, number("The most rows that one unit has.")] = 1,
     tolerance: Tolerance = DEFAULT_TOLERANCE,
     as_json: AsJson = False,
 ) -> None:
@@ -44,40 +55,33 @@ def dpsgd(
     rate = _rate(sample_rate, dataset_size, batch_size)
     steps = _steps(steps, epochs, rate)
 
+    hidden = neighbors_from_keys({"neighbors": neighbors, "unit": unit}, DEFAULT_NEIGHBORS)
+    shape: dict[str, Any] = {
+        "sample_rate": float(rate),
+        "steps": steps,
+        "sampling": sampling,
+        "neighbors": hidden,
+        "group_size": _checks.whole("group_size", group_size, least=1),
+    }
+
     def run(noise: float) -> Mechanism:
-        return describe(noise_multiplier=noise, sample_rate=float(rate), steps=steps)
+        return DPSGD(noise_multiplier=noise, dataset_size=dataset_size, **shape)
 
     if epsilon is None:
         noise = _checks.nonnegative("noise_multiplier", noise_multiplier)
     else:
         noise = _least_noise(run, ApproxDP(epsilon=epsilon, delta=delta), tolerance)
-    mechanism = run(noise)
-    bounds = account(mechanism, tolerance=tolerance).epsilon(delta)
-    if as_json:
-        print_json(
-            {
-                "epsilon": bounds,
-                "delta": delta,
-                "noise_multiplier": noise,
-                "sample_rate": float(rate),
-                "steps": steps,
-                "sampling": "poisson",
-                "neighbors": mechanism.neighbors,
-            }
-        )
-        return
-    digits = digits_for(tolerance)
-    lower, upper = text_down(bounds.lower, digits), text_up(bounds.upper, digits)
+    summary = summarise(account(run(noise), tolerance=tolerance), delta)
+    group = f", as a group of up to {group_size} rows" if group_size > 1 else ""
     rows = [
-        ("Publish", f"epsilon = {upper} at delta = {delta!r}"),
-        ("Bracket", f"the true epsilon lies from {lower} to {upper}"),
+        *summary_rows(summary, digits_for(tolerance)),
         ("Run", f"noise multiplier {noise!r}, sample rate {float(rate):.6g}, {steps:,} steps"),
-        ("Neighbors", str(mechanism.neighbors)),
-        ("Sampling", "Poisson: each row joins each batch independently (not shuffled epochs)"),
+        ("Neighbors", f"{hidden}{group}"),
+        ("Sampling", SAMPLINGS[sampling]),
     ]
     if epsilon is not None:
         rows.insert(0, ("Use", f"noise multiplier {noise!r} to meet epsilon = {epsilon}"))
-    print_rows(rows)
+    print_result(as_json, {**vars(summary), "noise_multiplier": noise, **shape}, rows)
 
 
 def _rate(
@@ -85,7 +89,6 @@ def _rate(
 ) -> Fraction:
     one_of(sample_rate=sample_rate, batch_size=batch_size)
     if sample_rate is not None:
-        one_of(sample_rate=sample_rate, dataset_size=dataset_size)
         _checks.probability("sample_rate", sample_rate)
         return Fraction(sample_rate)
     if dataset_size is None:
@@ -104,7 +107,9 @@ def _steps(steps: Number | None, epochs: Number | None, rate: Fraction) -> int:
     _checks.nonnegative("epochs", epochs)
     if rate == 0:
         raise BadArgument("--epochs never end at --sample-rate 0; give --steps instead")
-    return math.ceil(Fraction(epochs) / rate)
+    if (count := math.ceil(Fraction(epochs) / rate)) > 1e308:
+        raise BadValue("epochs", "make more than 1e308 steps at this rate; give fewer")
+    return count
 
 
 def _least_noise(run: Callable[[float], Mechanism], target: ApproxDP, tolerance: float) -> float:

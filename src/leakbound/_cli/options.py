@@ -2,6 +2,7 @@
 
 from decimal import Decimal, InvalidOperation
 from fractions import Fraction
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -49,13 +50,24 @@ def number(meaning: str) -> Any:
 
 
 Tolerance = Annotated[Any, number("The relative width asked of each pair of bounds.")]
+Epsilon = Annotated[Any, number("The epsilon of (epsilon, delta)-DP.")]
+Delta = Annotated[Any, number("The delta at which epsilon is stated.")]
+Rho = Annotated[Any, number("The rho of zCDP.")]
+Mu = Annotated[Any, number("The mu of Gaussian DP.")]
+Order = Annotated[Any, number("The order of Renyi DP.")]
+Divergence = Annotated[Any, number("The Renyi divergence at that order.")]
+PlanPath = Annotated[Path, typer.Argument(metavar="PLAN", help="A TOML or JSON plan.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
+
+
+def given(**flags: Any) -> dict[str, Any]:
+    return {name: value for name, value in flags.items() if value is not None}
 
 
 def one_of(**flags: object) -> None:
     """Refuse unless exactly one of these flags was given."""
-    given = [flag(name) for name, value in flags.items() if value is not None]
-    if len(given) > 1:
-        raise BadArgument(f"{' and '.join(given)} conflict; give only one of them")
-    if not given:
+    present = [flag(name) for name in given(**flags)]
+    if len(present) > 1:
+        raise BadArgument(f"{' and '.join(present)} conflict; give only one of them")
+    if not present:
         raise BadArgument(f"give {' or '.join(flag(name) for name in flags)}")

@@ -1,23 +1,43 @@
-"""Results on standard output, as text or as strict JSON."""
+"""Results on standard output, as text or as strict JSON, and diagnostics on standard error."""
 
 import json
 import math
+import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import is_dataclass
 
-from leakbound._neighbors import Neighbors
-from leakbound._numerics.bounds import Bounds
+from leakbound import _checks
+from leakbound._accounting.summary import Summary
+from leakbound._numerics.bounds import percent_up, text_down, text_up
 
 JSON_FORMAT = 1
 
+Row = tuple[str, str]
 
-def print_json(result: Mapping[str, object]) -> None:
-    print(json.dumps(_plain({"format": JSON_FORMAT, **result}), indent=2, allow_nan=False))
+
+def print_result(as_json: bool, result: Mapping[str, object], rows: Sequence[Row]) -> None:
+    if as_json:
+        print(json.dumps(_plain({"format": JSON_FORMAT, **result}), indent=2, allow_nan=False))
+        return
+    width = max(len(label) for label, _ in rows)
+    for label, text in rows:
+        print(f"{label:<{width}}  {_printable(text)}")
+
+
+def say(message: str) -> None:
+    print(_printable(" ".join(message.split())), file=sys.stderr)
+
+
+def _printable(text: str) -> str:
+    """A user's text must neither steer the terminal nor be beyond its encoding."""
+    shown = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    encoding = sys.stdout.encoding or "utf-8"
+    return shown.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def _plain(value: object) -> object:
-    if isinstance(value, Bounds | Neighbors):
-        return _plain(asdict(value))
+    if is_dataclass(value):
+        return _plain(vars(value))
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -25,12 +45,30 @@ def _plain(value: object) -> object:
     return "inf" if value == math.inf else value
 
 
-def print_rows(rows: Sequence[tuple[str, str]]) -> None:
-    width = max(len(label) for label, _ in rows)
-    for label, text in rows:
-        print(f"{label:<{width}}  {text}")
-
-
-def digits_for(tolerance: float) -> int:
+def digits_for(tolerance: object) -> int:
     """Enough digits that rounding outward adds little to a bracket of this relative width."""
-    return min(max(2 + math.ceil(-math.log10(tolerance)), 5), 17)
+    return min(max(2 + math.ceil(-math.log10(_checks.fraction("tolerance", tolerance))), 5), 17)
+
+
+def keys_text(keys: Mapping[str, object]) -> str:
+    return ", ".join(f"{key} = {str(value).removesuffix('.0')}" for key, value in keys.items())
+
+
+def summary_rows(summary: Summary, digits: int) -> list[Row]:
+    lower, upper = text_down(summary.epsilon.lower, digits), text_up(summary.epsilon.upper, digits)
+    slack = f"slack {summary.slack!r}" if summary.slack else "no slack"
+    regret = text_up(round(summary.regret.upper, 9), 2)
+    return [
+        ("Publish", f"epsilon = {upper} at delta = {summary.delta!r}"),
+        ("Bracket", f"the true epsilon lies from {lower} to {upper}"),
+        ("GDP", f"mu = {text_up(summary.mu.upper, 4)} with {slack}, which gives away {regret}"),
+        *(
+            (
+                "" if index else "Attack",
+                f"finds at most {percent_up(attack.tpr.upper)} of members "
+                f"at {percent_up(attack.fpr)} false positives",
+            )
+            for index, attack in enumerate(summary.attacks)
+        ),
+        ("", f"has an advantage of at most {percent_up(summary.advantage.upper)} over guessing"),
+    ]

@@ -1,0 +1,64 @@
+"""`leakbound account`: one certified answer for all the releases of a plan."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from leakbound import _checks
+from leakbound._accounting.guarantee import DEFAULT_TOLERANCE
+from leakbound._cli.options import AsJson, Delta, PlanPath, Tolerance, number
+from leakbound._cli.output import digits_for, print_result, say, summary_rows
+from leakbound._errors import BadValue
+from leakbound._numerics.bounds import text_up
+from leakbound._plan.plan import Plan
+from leakbound._report.report import report as make_report
+
+
+def account(
+    plan: PlanPath,
+    delta: Delta = None,
+    max_epsilon: Annotated[Any, number("Exit with 1 unless epsilon is at most this.")] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write a report, as one HTML file.")
+    ] = None,
+    tolerance: Tolerance = DEFAULT_TOLERANCE,
+    as_json: AsJson = False,
+) -> None:
+    """The privacy of all the releases in a plan, together.
+
+    \b
+    Example:
+      leakbound account examples/product.toml --max-epsilon 3 --report privacy.html
+    """
+    limit = None if max_epsilon is None else _checks.nonnegative("max_epsilon", max_epsilon)
+    if report and report.suffix.lower() not in (".html", ".htm"):
+        raise BadValue("report", f"must be a file name that ends in .html, got {report}")
+    loaded = Plan.load(plan)
+    page = make_report(loaded, delta=delta, tolerance=tolerance)
+    if report:
+        page.save(report)
+    summary, mechanism, digits = page._summary, loaded.mechanism, digits_for(tolerance)
+    exceeded = limit is not None and summary.epsilon.upper > limit
+    names = ", ".join(list(loaded.parts)[:8]) + (", ..." if len(loaded.parts) > 8 else "")
+    assumptions = list(dict.fromkeys(mechanism._assumptions()))
+    print_result(
+        as_json,
+        {
+            **vars(summary),
+            "name": loaded.name,
+            "parts": list(loaded.parts),
+            "neighbors": mechanism.neighbors,
+            "assumptions": assumptions,
+            **({} if limit is None else {"max_epsilon": limit, "exceeded": exceeded}),
+        },
+        [
+            *summary_rows(summary, digits),
+            ("Parts", f"{len(loaded.parts)}: {names}"),
+            ("Neighbors", str(mechanism.neighbors)),
+            *(("" if index else "Assumes", text) for index, text in enumerate(assumptions)),
+        ],
+    )
+    if exceeded:
+        say(f"epsilon {text_up(summary.epsilon.upper, digits)} is over --max-epsilon {max_epsilon}")
+        raise typer.Exit(1)

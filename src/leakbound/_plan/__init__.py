@@ -1,0 +1,1 @@
+"""Plans: a whole product's releases in one TOML or JSON file. docs/plans.md has the format."""

@@ -1,0 +1,121 @@
+"""Parse a plan file into plain tables, within limits, and check the keys of a table."""
+
+import json
+import re
+import tomllib
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from leakbound import _checks
+from leakbound._errors import BadArgument, BadValue, NeighborMismatch
+from leakbound._files import read_text
+
+Table = dict[str, Any]
+
+FORMAT = 1
+MOST_BYTES = 4_000_000
+MOST_DEPTH = 32
+"""Of tables and lists inside one another; each level of `parts` takes two."""
+
+# The TOML parser takes quadratic time on a key of very many parts, so that is caught beforehand.
+_ENDLESS_KEY = re.compile(
+    r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){64}"""
+)
+
+
+def is_json(path: Path) -> bool:
+    return path.suffix.lower() == ".json"
+
+
+def read_document(path: Path) -> Table:
+    text = read_text(path, most_bytes=MOST_BYTES)
+    too_deep = BadArgument(f"{path}: is nested deeper than the limit of {MOST_DEPTH} levels")
+    # Old DOS editors end a file with Ctrl-Z.
+    text = text.rstrip("\x1a\n") + "\n"
+    language = "JSON" if is_json(path) or text.lstrip().startswith("{") else "TOML"
+    if language == "TOML" and _ENDLESS_KEY.search(text):
+        raise too_deep
+    try:
+        if language == "JSON":
+            document = json.loads(text, object_pairs_hook=_table_without_repeats)
+        else:
+            document = tomllib.loads(text)
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
+        raise BadArgument(f"{path}: is not valid {language}: {error}{_hint(text, error)}") from None
+    if _depth_exceeds(document, MOST_DEPTH):
+        raise too_deep
+    with located(str(path)):
+        _checks.instance("the plan", document, dict, "a table of keys")
+        if "format" not in document:
+            # A misspelt key is the likelier fault, and has the more useful message.
+            require_keys(
+                {key: 0 for key in document if _checks.suggestion(key, ["format"])}, ["format"]
+            )
+            raise BadValue("format", f"is missing; start the file with format = {FORMAT}")
+        version = _checks.whole("format", document["format"], least=1)
+        if version > FORMAT:
+            raise BadValue(
+                "format", f"is {version}, and this version reads {FORMAT}; upgrade leakbound"
+            )
+    return dict(document)
+
+
+def _table_without_repeats(pairs: list[tuple[str, Any]]) -> Table:
+    table: Table = {}
+    for key, value in pairs:
+        if key in table:
+            raise ValueError(f"the key {key!r} appears twice in one object")
+        table[key] = value
+    return table
+
+
+def _hint(text: str, error: ValueError) -> str:
+    """Name what word processors and other locales do to the line that failed."""
+    found = re.search(r"line (\d+)", str(error))
+    line = "".join(text.split("\n")[int(found[1]) - 1 : int(found[1])]) if found else ""
+    for pattern, hint in (
+        ("[\u2018\u2019\u201c\u201d]", "use straight quotes, not curly ones"),
+        ("[\u00a0\u200b\u202f]", "the line has a non-breaking or invisible space"),
+        ("[\u2212\u2013]", "use a plain hyphen as the minus sign"),
+        (r"=\s*\d+,\d", "write numbers with a decimal point and no commas"),
+        (r"=\s*\.\d", "write 0.5, not .5"),
+        (r"=\s*\d+\s*/\s*\d", "write a fraction as a decimal"),
+        (r"=\s*[A-Za-z]", "put text in quotes"),
+    ):
+        if re.search(pattern, line[:1000]):
+            return f"; {hint}"
+    return ""
+
+
+def _depth_exceeds(value: object, room: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    inner = value.values() if isinstance(value, dict) else value
+    return room == 0 or any(_depth_exceeds(item, room - 1) for item in inner)
+
+
+def require_keys(table: Table, known: Collection[str], required: Collection[str] = ()) -> None:
+    for key in table:
+        if key not in known:
+            way_out = _checks.suggestion(key, known) or f"; the keys are {', '.join(known)}"
+            raise BadValue(repr(key[:80]), f"is not a known key{way_out}")
+    for key in required:
+        if key not in table:
+            raise BadValue(key, "is missing; add it")
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Say where in a file an error arose, and keep its kind."""
+    try:
+        yield
+    except BadValue as error:
+        inner = f"{place}: {error.place}" if error.place else place
+        raise type(error)(error.name, error.problem, inner) from None
+    except BadArgument as error:
+        kind = NeighborMismatch if isinstance(error, NeighborMismatch) else BadArgument
+        raise kind(f"{place}: {error}") from None

@@ -1,0 +1,145 @@
+"""Turn a mechanism into the table that a plan holds for it, and back."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import MISSING, asdict, fields
+from typing import Any
+
+from leakbound import _checks, tradeoff
+from leakbound._errors import BadValue
+from leakbound._levels import LEVEL_KEYS, level_from_keys
+from leakbound._loss.polygon import Polygon, fixed, floats
+from leakbound._mechanisms.base import (
+    LEAVES,
+    AsReplace,
+    Composition,
+    Grouped,
+    Leaf,
+    Mechanism,
+    PoissonSampled,
+    Repeated,
+    compose,
+)
+from leakbound._mechanisms.declared import Declared
+from leakbound._neighbors import Neighbors, neighbors_from_keys
+from leakbound._plan.document import Table, located, require_keys
+
+_WRAPPERS: dict[str, tuple[type[Mechanism], str | None]] = {
+    "poisson_sampled": (PoissonSampled, "sample_rate"),
+    "repeated": (Repeated, "count"),
+    "group": (Grouped, "size"),
+    "as_replace": (AsReplace, None),
+}
+"""The keys that call a method on an entry, in the order in which they apply."""
+
+_FAMILIES: dict[str, Callable[..., tradeoff.Curve]] = {
+    "gaussian": tradeoff.gaussian,
+    "approx_dp": tradeoff.approx_dp,
+    "laplace": tradeoff.laplace,
+    "logistic": tradeoff.logistic,
+    "points": tradeoff.from_points,
+}
+
+
+def read_tables(name: str, value: object) -> Sequence[Table]:
+    if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
+        raise BadValue(name, "must be a list of tables; in TOML, head each with double brackets")
+    return value
+
+
+def own_keys(kind: str) -> tuple[list[str], list[str]]:
+    """The keys of this kind of entry, and those of them that it cannot do without."""
+    if kind == "compose":
+        return ["parts"], ["parts"]
+    if LEAVES[kind] is Declared:
+        return [*LEVEL_KEYS, "curve"], []
+    own = [field for field in fields(LEAVES[kind]) if field.name != "neighbors"]
+    return [field.name for field in own], [field.name for field in own if field.default is MISSING]
+
+
+def read_entry(entry: Table, neighbors: Neighbors) -> Mechanism:
+    """`neighbors` are those of the table around this one."""
+    common = ["kind", "neighbors", "unit", *_WRAPPERS]
+    if "kind" not in entry:
+        every_key = [key for kind in (*LEAVES, "compose") for key in own_keys(kind)[0]]
+        require_keys(entry, list(dict.fromkeys(["name", *common, *every_key])), ["kind"])
+    kind = _checks.choice("kind", entry["kind"], [*LEAVES, "compose"])
+    own, required = own_keys(kind)
+    require_keys(entry, [*own, *common], required)
+    converted = _checks.instance(
+        "as_replace", entry.get("as_replace", False), bool, "true or false"
+    )
+    around = Neighbors.add_remove(unit=neighbors.unit) if converted else neighbors
+    mechanism = _build(
+        kind, {key: entry[key] for key in own if key in entry}, neighbors_from_keys(entry, around)
+    )
+    for key, (_, argument) in _WRAPPERS.items():
+        if argument and key in entry:
+            try:
+                mechanism = getattr(mechanism, key)(entry[key])
+            except BadValue as error:
+                name = key if error.name == argument else error.name
+                raise type(error)(name, error.problem) from None
+    return mechanism.as_replace() if converted else mechanism
+
+
+def _build(kind: str, keys: Table, neighbors: Neighbors) -> Mechanism:
+    if kind == "compose":
+        parts = []
+        for number, part in enumerate(read_tables("parts", keys["parts"]), 1):
+            with located(f"part {number}"):
+                parts.append(read_entry(part, neighbors))
+        return compose(*parts)
+    if LEAVES[kind] is not Declared:
+        return LEAVES[kind](**keys, neighbors=neighbors)
+    if "curve" not in keys:
+        return Declared(level_from_keys(keys), neighbors=neighbors)
+    if len(keys) > 1:
+        raise BadValue("curve", "conflicts with a level; give one or the other")
+    curve = _checks.instance("curve", keys["curve"], dict, 'like {family = "gaussian", mu = 1}')
+    with located("curve"):
+        return Declared(_read_curve(curve), neighbors=neighbors)
+
+
+def _read_curve(table: Table) -> tradeoff.Curve:
+    make = _FAMILIES[_checks.choice("family", table.get("family"), _FAMILIES)]
+    parameters = inspect.signature(make).parameters
+    required = [name for name, given in parameters.items() if given.default is given.empty]
+    require_keys(table, ["family", *parameters], required)
+    return make(**{key: value for key, value in table.items() if key != "family"})
+
+
+def write_entry(mechanism: Mechanism) -> Table:
+    """The entry, for a table around it that has the mechanism's own neighbors."""
+    wrappers: Table = {}
+    inner: Any = mechanism
+    for key, (kind, argument) in reversed(_WRAPPERS.items()):
+        if isinstance(inner, kind):
+            wrapper: Any = inner
+            wrappers = {key: getattr(wrapper, argument) if argument else True, **wrappers}
+            inner = wrapper.mechanism
+    if isinstance(inner, Declared):
+        level = inner.level
+        keys = (
+            {"curve": _write_curve(level)} if isinstance(level, tradeoff.Curve) else asdict(level)
+        )
+        return {"kind": "declared", **keys, **wrappers}
+    if isinstance(inner, Leaf):
+        keys = {key: getattr(inner, key) for key in own_keys(inner._kind)[0]}
+        defaults = {field.name: field.default for field in fields(inner)}
+        given = {key: value for key, value in keys.items() if value != defaults[key]}
+        return {"kind": inner._kind, **given, **wrappers}
+    # Methods that were called in another order than the keys apply get a table of their own.
+    parts = inner.parts if isinstance(inner, Composition) else [inner]
+    return {"kind": "compose", **wrappers, "parts": [write_entry(part) for part in parts]}
+
+
+def _write_curve(curve: tradeoff.Curve) -> Table:
+    if curve._source:
+        return dict(curve._source)
+    # Each vertex is rounded down to floats, which can only lower the curve.
+    rounded = Polygon.hull(
+        (fixed(floats(a).lower), fixed(floats(b).lower)) for a, b in curve._enclosure.safe.vertices
+    )
+    points = {floats(a).lower: floats(b).lower for a, b in rounded.vertices} | {1.0: 0.0}
+    return {"family": "points", "fpr": list(points), "fnr": list(points.values())}

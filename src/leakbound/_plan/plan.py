@@ -1,0 +1,136 @@
+"""Named releases from the same data."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, Self
+
+from leakbound import _checks
+from leakbound._errors import BadValue
+from leakbound._files import FilePath, as_path, write_text
+from leakbound._mechanisms.base import Mechanism, compose, require_mechanism
+from leakbound._neighbors import DEFAULT_NEIGHBORS, neighbors_from_keys, require_same
+from leakbound._plan.document import FORMAT, Table, is_json, located, read_document, require_keys
+from leakbound._plan.entries import read_entry, read_tables, write_entry
+
+MOST_MECHANISMS = 10_000
+_PLAN_KEYS = ("format", "name", "delta", "neighbors", "unit", "mechanism")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """Named mechanisms, and the delta at which their epsilon is to be stated.
+
+    >>> import leakbound as lb
+    >>> plan = lb.Plan(parts={"counts": lb.Laplace(scale=4), "sums": lb.Laplace(scale=2)})
+    >>> lb.account(plan.mechanism).epsilon(delta=0).upper
+    0.75
+    """
+
+    parts: Mapping[str, Mechanism]
+    name: str = ""
+    delta: float | None = None
+
+    def __post_init__(self) -> None:
+        _checks.instance("name", self.name, str, "text")
+        if self.delta is not None:
+            _checks.store(self, delta=_checks.below_one("delta", self.delta))
+        if not isinstance(self.parts, Mapping) or not self.parts:
+            raise BadValue(
+                "parts", _checks.complaint("a dict of at least one mechanism", self.parts)
+            )
+        first = require_mechanism("each part", next(iter(self.parts.values())))
+        for name, part in self.parts.items():
+            with located(f"mechanism {_require_name(name)!r}"):
+                require_same(first.neighbors, require_mechanism("it", part).neighbors)
+        _checks.store(self, parts=MappingProxyType(dict(self.parts)))
+
+    @property
+    def mechanism(self) -> Mechanism:
+        """All the parts, composed."""
+        return compose(*self.parts.values())
+
+    @classmethod
+    def load(cls, path: FilePath) -> Self:
+        """Read a TOML or JSON file."""
+        file = PlanFile(as_path(path))
+        return cls(parts={name: file.part(name) for name in file.entries}, **file.heading)
+
+    def save(self, path: FilePath) -> None:
+        """Write JSON if the name ends in .json, and otherwise TOML."""
+        import tomli_w
+
+        neighbors = self.mechanism.neighbors
+        document = {
+            "format": FORMAT,
+            **({"name": self.name} if self.name else {}),
+            **({} if self.delta is None else {"delta": self.delta}),
+            "neighbors": neighbors.relation,
+            "unit": neighbors.unit,
+            "mechanism": [{"name": name, **write_entry(part)} for name, part in self.parts.items()],
+        }
+        file = as_path(path)
+        write_text(
+            file,
+            json.dumps(document, indent=2) + "\n" if is_json(file) else tomli_w.dumps(document),
+        )
+
+
+class PlanFile:
+    """A plan whose entries are not built yet, so that one of their keys can be left open."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        document = read_document(path)
+        with located(str(path)):
+            require_keys(document, _PLAN_KEYS, ["mechanism"])
+            self._neighbors = neighbors_from_keys(document, DEFAULT_NEIGHBORS)
+            self.heading: Table = {
+                "name": _checks.instance("name", document.get("name", ""), str, "text")
+            }
+            if "delta" in document:
+                self.heading["delta"] = _checks.below_one("delta", document["delta"])
+            tables = read_tables("mechanism", document["mechanism"])
+            if not 0 < (count := sum(map(_count_entries, tables))) <= MOST_MECHANISMS:
+                raise BadValue(
+                    "mechanism", f"must have 1 to {MOST_MECHANISMS} entries, got {count}"
+                )
+            self.entries: dict[str, Table] = {}
+            for number, table in enumerate(tables, 1):
+                with located(f"mechanism {number}"):
+                    name = _require_name(table.get("name", f"mechanism {number}"))
+                    if name in self.entries:
+                        raise BadValue("name", f"{name!r} is taken; give each mechanism its own")
+                self.entries[name] = {key: value for key, value in table.items() if key != "name"}
+
+    def part(self, name: str, changes: Table | None = None) -> Mechanism:
+        with located(f"{self._path}: mechanism {name!r}"):
+            entry = self.entries[name] | (changes or {})
+            for key in entry:
+                if _checks.suggestion(key, ["name"], cutoff=0.7):
+                    require_keys({key: None}, ["name"])
+            mechanism = read_entry(entry, self._neighbors)
+            require_same(self._neighbors, mechanism.neighbors)
+        return mechanism
+
+    def with_open_key(self, address: str) -> Callable[[Any], Mechanism]:
+        """The whole plan, as a function of the key at an address such as training.steps."""
+        name, _, key = address.rpartition(".")
+        if name not in self.entries:
+            way_out = _checks.suggestion(name or key, self.entries)
+            raise BadValue("solve", f"must be NAME.KEY for a mechanism of {self._path}{way_out}")
+        others = [self.part(other) for other in self.entries if other != name]
+        return lambda value: compose(self.part(name, {key: value}), *others)
+
+
+def _require_name(name: object) -> str:
+    if not isinstance(name, str) or not name.strip():
+        raise BadValue("name", _checks.complaint("some text", name))
+    return name
+
+
+def _count_entries(table: object) -> int:
+    parts = table.get("parts") if isinstance(table, dict) else None
+    return 1 + (sum(map(_count_entries, parts)) if isinstance(parts, list) else 0)
