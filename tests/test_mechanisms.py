@@ -333,3 +333,25 @@ def test_an_estimate_is_refused_where_a_guarantee_is_needed():
 def test_mixes_of_very_different_sizes_are_tight(parts, delta):
     bounds = lb.account(lb.compose(*parts)).epsilon(delta)
     assert bounds.lower >= 0.999 * bounds.upper >= 0.999 * lb.account(parts[1]).epsilon(delta).lower
+
+
+def test_a_first_guess_far_beyond_the_answer_is_recovered_from():
+    group = run(2.2, 1e-4, 950, sampling="fixed", group_size=8, dataset_size=10**5)
+    rest = lb.compose(lb.Gaussian(sigma=2.35), lb.Laplace(scale=90).repeated(6))
+    bounds = lb.account(lb.compose(group.poisson_sampled(0.13), rest)).epsilon(1e-7)
+    assert bounds.lower >= 0.999 * bounds.upper >= 0.999 * lb.account(rest).epsilon(1e-7).lower
+
+
+def test_a_delta_next_to_one_is_tight():
+    mix = lb.compose(lb.Gaussian(sigma=1 / 44), lb.DiscreteLaplace(scale=10).repeated(140))
+    assert lb.account(mix).delta(1.6).lower > 0.999
+
+
+def test_a_mu_that_a_corner_decides_is_tight():
+    bounds = lb.account(lb.compose(lb.DiscreteLaplace(scale=93), lb.Laplace(scale=1.6))).mu(1e-10)
+    assert bounds.lower >= 0.999 * bounds.upper
+
+
+def test_a_part_with_no_finite_loss_still_gets_an_answer():
+    huge = lb.Declared(lb.RenyiDP(order=2, divergence=1e300)).repeated(3)
+    assert 3e300 <= lb.account(lb.compose(huge, lb.Laplace(scale=1))).epsilon(1e-5).upper < 4e300

@@ -127,6 +127,8 @@ def _choose_tilts(
     saddle = min(float(tilts[np.argmin(exponents - np.log(tilts * (tilts + 1)))]), steepest)
 
     heights = np.maximum(exponents + log_chernoff_constant(tilts), log_error + 3)
+    # Beyond the reach of the body the saddle runs off, though a gentle tilt already hides it all.
+    saddle = min(saddle, float(tilts.min(where=heights <= log_error + 3, initial=np.inf)))
     apart = tilts - tilts[:, None]
     # A far steeper tilt would lean on exactly where the sketch ends, which the atoms do not share.
     periods = np.where(tilts < 4 * saddle, 1.03 * (heights - log_error) / np.abs(apart), np.inf)

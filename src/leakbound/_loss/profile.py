@@ -137,7 +137,7 @@ def _add_bands(
         allowed = _allowance(_Profile(ratios, low, highs.max(axis=0)), floor, tolerance)
         # The first direction is usually the worse, so the others start with upper bounds alone.
         wide = (highs - low > allowed) & (tries < 3)
-        if not wide.any():
+        if not wide.any() or tolerance > 1:
             break
         row = int(wide.any(axis=1).argmax())
         point = int(np.flatnonzero(wide[row])[-1])

@@ -149,6 +149,11 @@ class Attacks:
             return self._facts.gaussian_mu
         if slack == 0 and is_within(limits, 1e-9):
             return limits
-        fitted = fit_mu(self.curve(slack / 1e4 or CURVE_FLOOR), slack)
+        floor = slack / 1e4 or CURVE_FLOOR
+        fitted = fit_mu(self.curve(floor), slack)
+        # Where mu is set by a corner of the curve, it can be a little wider than the curve is.
+        if is_within(fitted, 5 * self._tolerance) and not is_within(fitted, self._tolerance):
+            finer = Attacks(self._facts, self._tolerance / 8).curve(floor)
+            fitted = intersect(fitted, fit_mu(finer, slack))
         lower = fitted.lower if slack else max(fitted.lower, limits.lower)
         return at_most(Bounds(lower, max(lower, fitted.upper)), limits.upper)

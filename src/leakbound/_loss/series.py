@@ -133,8 +133,9 @@ class LowerDelta:
         value, error = self._sum(start)
         folded_in = (self._folded_in[0](epsilon) + self._folded_in[1](epsilon)) * (1 + SLACK)
         body = self._scale(latest) * (value - error) * (1 - SLACK) - folded_in
-        jumps = self._jump_p - np.exp(nudged(latest + self._jump_log_q, 1)) * (1 + SLACK)
-        gain = np.where((body > 0) & (body < np.inf), body, 0) + np.fmax(jumps, 0)
+        useful = (body > 0) & (body < np.inf)
+        false_alarms = np.exp(nudged(np.where(useful, latest, epsilon) + self._jump_log_q, 1))
+        gain = np.where(useful, body, 0) + np.fmax(self._jump_p - false_alarms * (1 + SLACK), 0)
         bound: Floats = np.maximum(gain * (1 - SLACK) - self._underflow, 0)
         return bound
 

@@ -76,6 +76,8 @@ class _Tail:
 
     def __init__(self, sketch: Sketch) -> None:
         finite = np.isfinite(sketch.edges)
+        if not finite.any():
+            raise FloatingPointError("every loss is beyond floating point")
         log_q = np.fmax(np.log(sketch.p[1:]) - sketch.loss[1:], -np.inf)
         self.edges = sketch.edges[finite]
         self._p = sketch.count * sketch.beyond[finite]
