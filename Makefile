@@ -20,8 +20,10 @@ lint: .venv/.dev
 sweep: .venv/.runtime
 	$(BIN)/python benchmarks/sweep.py
 
-benchmark: .venv-benchmark/.installed
-	.venv-benchmark/bin/python benchmarks/dpsgd.py
+benchmark: benchmark-dpsgd benchmark-curves
+
+benchmark-%: .venv-benchmark/.installed
+	.venv-benchmark/bin/python benchmarks/$*.py
 
 clean:
 	rm -rf .venv .venv-benchmark

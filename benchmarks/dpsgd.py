@@ -6,14 +6,11 @@ cache between them. A time is the median of its repeats. Exits 1 if a target is 
 
 import json
 import math
-import platform
 import statistics
 import subprocess
 import sys
-import time
 import tracemalloc
 import warnings
-from importlib.metadata import version
 from pathlib import Path
 
 import dp_accounting
@@ -21,28 +18,9 @@ from dp_accounting.pld import PLDAccountant
 from opacus.accountants import PRVAccountant
 
 import leakbound as lb
+from measure import finish, print_versions, table, timed, verdict
 
 CASES = json.loads((Path(__file__).parents[1] / "tests/cases/dpsgd.json").read_text())
-MISSED = []
-
-
-def timed(job, *arguments, repeats):
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        result = job(*arguments)
-        times.append(time.perf_counter() - start)
-    return result, statistics.median(times)
-
-
-def verdict(claim, figure, met):
-    print(f"- {claim}: **{figure}**{'' if met else ' MISSED'}")
-    if not met:
-        MISSED.append(claim)
-
-
-def table(*columns):
-    print(f"\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}")
 
 
 def run_of(case):
@@ -201,12 +179,11 @@ def start_up():
 
 
 if __name__ == "__main__":
-    libraries = ("numpy", "scipy", "dp-accounting", "opacus")
-    print(f"Python {platform.python_version()},", ", ".join(f"{n} {version(n)}" for n in libraries))
+    print_versions("numpy", "scipy", "dp-accounting", "opacus")
     accounting()
     calibration()
     schedule_job = schedule()
     scaling()
     memory(schedule_job)
     start_up()
-    sys.exit(1 if MISSED else 0)
+    finish()

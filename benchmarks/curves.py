@@ -1,0 +1,80 @@
+"""Time whole curves, calibration to an attack and long plans. Exits 1 if a target is missed."""
+
+import random
+import warnings
+
+from gdpnum.dpsgd import get_mu_and_regret_for_dpsgd
+from riskcal.calibration.dpsgd import find_noise_multiplier_for_advantage
+
+import leakbound as lb
+from measure import finish, print_versions, timed, verdict
+
+NOISE, RATE, STEPS = 1.1, 256 / 60000, 14063
+
+
+def mnist(noise=NOISE):
+    return lb.dpsgd(noise_multiplier=noise, sample_rate=RATE, steps=STEPS)
+
+
+def whole_curve():
+    def ours():
+        guarantee = lb.account(mnist())
+        guarantee.curve(0.1)
+        return guarantee.mu(slack=1e-10).upper, guarantee.regret(slack=1e-10).upper
+
+    (mu, _), seconds = timed(ours, repeats=21)
+    (their_mu, _), theirs = timed(get_mu_and_regret_for_dpsgd, NOISE, RATE, STEPS, repeats=7)
+    verdict(
+        f"The curve, mu ({mu:.4f}; gdpnum {their_mu:.4f}) and regret take {seconds * 1e3:.0f} ms; "
+        "times faster than gdpnum (target 10)",
+        f"{theirs / seconds:.1f}",
+        theirs >= 10 * seconds,
+    )
+
+
+def calibration():
+    noise, seconds = timed(lb.calibrate, mnist, lb.AttackRisk(advantage=0.1), repeats=11)
+    their_noise, theirs = timed(find_noise_multiplier_for_advantage, 0.1, RATE, STEPS, repeats=3)
+    verdict(
+        f"Calibrating to an advantage of 0.1 (noise {noise:.4f}; riskcal {their_noise:.4f}) takes "
+        f"{seconds * 1e3:.0f} ms; times faster than riskcal (target 20)",
+        round(theirs / seconds),
+        theirs >= 20 * seconds,
+    )
+
+
+def mixed_plan(size):
+    """Eight kinds in turn, no two releases alike."""
+    draw = random.Random(size).uniform
+    kinds = (
+        lambda: lb.Gaussian(sigma=draw(20, 80)),
+        lambda: lb.Laplace(scale=draw(20, 80)),
+        lambda: lb.DiscreteGaussian(sigma=draw(20, 80)),
+        lambda: lb.DiscreteLaplace(scale=draw(20, 80)),
+        lambda: lb.RandomizedResponse(epsilon=draw(0.01, 0.05)),
+        lambda: lb.Declared(lb.ApproxDP(epsilon=draw(0.01, 0.05), delta=1e-10)),
+        lambda: lb.Laplace(scale=draw(2, 8)).poisson_sampled(draw(0.01, 0.1)),
+        lambda: lb.dpsgd(noise_multiplier=draw(1, 3), sample_rate=draw(0.001, 0.004), steps=100),
+    )
+    plan = lb.compose(*(kinds[index % len(kinds)]() for index in range(size)))
+    return lb.account(plan).epsilon(delta=1e-6)
+
+
+def long_plan():
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", lb.WideBoundsWarning)
+        short, long = (timed(mixed_plan, size, repeats=5)[1] for size in (100, 1000))
+    verdict(
+        f"A plan of 1,000 mixed releases takes {long:.2f} s; over the time for 100 (target 12)",
+        f"{long / short:.1f}",
+        long <= 12 * short,
+    )
+
+
+if __name__ == "__main__":
+    print_versions("numpy", "scipy", "gdpnum", "riskcal")
+    print()
+    whole_curve()
+    calibration()
+    long_plan()
+    finish()
