@@ -7,6 +7,11 @@ demo: .venv/.runtime
 	$(BIN)/leakbound dpsgd --noise-multiplier 1.1 --dataset-size 60000 --batch-size 256 --epochs 60 --delta 1e-5
 	@echo
 	$(BIN)/leakbound dpsgd --epsilon 3 --dataset-size 60000 --batch-size 256 --epochs 60 --delta 1e-5
+	@echo
+	@rm -f .venv/demo.db
+	$(BIN)/leakbound ledger init .venv/demo.db --epsilon 3 --delta 1e-5 --unit person
+	@echo
+	$(BIN)/leakbound release examples/spending.toml --ledger .venv/demo.db
 
 test: .venv/.dev
 	$(BIN)/python -m pytest -q

@@ -1,10 +1,15 @@
+import itertools
 import json
+import random
 import shlex
 from dataclasses import dataclass
 
 import pytest
 
+import leakbound as lb
+from leakbound import release
 from leakbound._cli import main
+from leakbound._noise import uniform
 
 
 @dataclass
@@ -28,5 +33,27 @@ class Outcome:
 def cli(capsys):
     def run(line):
         return Outcome(main(shlex.split(line)), *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def seeded_noise(monkeypatch):
+    """Releases take no seed, so tests replace the source of bits to be repeatable."""
+    monkeypatch.setattr(uniform, "random_bytes", random.Random(0).randbytes)
+
+
+@pytest.fixture
+def publish(tmp_path, seeded_noise):
+    """Release queries against a ledger of their own, and return the answers."""
+    numbers = itertools.count()
+
+    def run(source, *queries, cost=None, neighbors=None, **reading):
+        cost, neighbors = cost or lb.PureDP(epsilon=1), neighbors or lb.Neighbors.add_remove()
+        ledger = lb.Ledger.create(
+            tmp_path / f"{next(numbers)}.db", budget=cost, neighbors=neighbors
+        )
+        table = release.Table(source, neighbors=neighbors, **reading)
+        return table.release(list(queries), cost=cost, ledger=ledger, name="test")
 
     return run

@@ -1,5 +1,6 @@
 import math
 
+import mpmath as mp
 import numpy as np
 import pytest
 from scipy import stats
@@ -87,3 +88,12 @@ def test_one_renyi_order_gets_the_optimal_conversion(cli):
 def test_the_largest_levels_that_imply_epsilon_and_delta(cli):
     stronger = cli("convert --epsilon 1 --delta 1e-6 --json").json["implied_by"]
     assert stronger == pytest.approx({"mu": 1 / 4.2247, "rho": 0.024356}, rel=3e-4)
+
+
+@pytest.mark.parametrize("runs", [10**4, 10**10])
+def test_the_highest_error_rate_has_the_stated_tail(runs):
+    counts = {"false_positives": 999, "negatives": runs, "false_negatives": 0, "positives": 1}
+    rate = mp.mpf(lb.audit(lb.PureDP(epsilon=1), **counts).fpr_at_most)
+    with mp.workdps(40):
+        tail = sum(mp.binomial(runs, k) * rate**k * (1 - rate) ** (runs - k) for k in range(1000))
+    assert 0.024999 < tail <= 0.025

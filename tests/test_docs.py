@@ -6,8 +6,6 @@ from pathlib import Path
 
 import pytest
 
-import leakbound as lb
-
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -29,7 +27,10 @@ def test_a_page(page, cli, tmp_path):
         exec(code, namespace)
     for plan in blocks(page, "toml"):
         (tmp_path / "plan.toml").write_text(plan, "utf-8")
-        assert lb.Plan.load("plan.toml").parts
+        assert (
+            cli("release plan.toml --dry-run" if "[[query]]" in plan else "account plan.toml").code
+            == 0
+        )
     for session in blocks(page, "console"):
         command, output = session.split("\n", 1)
         assert cli(command.removeprefix("$ leakbound ")).out == output
@@ -37,7 +38,11 @@ def test_a_page(page, cli, tmp_path):
         assert (page.parent / link).exists()
 
 
-@pytest.mark.parametrize("command", ["dpsgd", "account", "calibrate", "convert", "audit"])
+@pytest.mark.parametrize(
+    "command",
+    ["dpsgd", "account", "calibrate", "convert", "audit", "release"]
+    + [f"ledger {name}" for name in ("", "init", "show", "charge")],
+)
 def test_the_examples_in_the_help(command, cli):
     text = cli(f"{command} --help").out.replace("\\\n", " ")
     examples = re.findall(r"^ +leakbound (.*)", text, flags=re.MULTILINE)

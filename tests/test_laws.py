@@ -53,8 +53,13 @@ def test_it_composes_with_every_other_kind(name):
     assert total.epsilon(2 * DELTA).lower <= epsilon(name).upper + rest.upper
 
 
+@pytest.mark.parametrize("name", [name for name in EVERY_MECHANISM if "group" not in name])
 def test_sampling_obeys_the_amplification_theorem(name):
     mechanism = EVERY_MECHANISM[name]
+    if mechanism._is_for_groups():
+        with pytest.raises(ValueError, match="poisson_sampled first"):
+            mechanism.poisson_sampled(0.1)
+        return
     rate = 0.1 if mechanism.neighbors.relation == "add_remove" else 1
     sampled = lb.account(mechanism.poisson_sampled(0.1)).epsilon(rate * DELTA)
     amplified = math.log1p(rate * math.expm1(epsilon(name).upper))

@@ -336,9 +336,10 @@ def test_mixes_of_very_different_sizes_are_tight(parts, delta):
 
 
 def test_a_first_guess_far_beyond_the_answer_is_recovered_from():
-    group = run(2.2, 1e-4, 950, sampling="fixed", group_size=8, dataset_size=10**5)
+    chances = [0.9992, 8e-4 - 2.5e-7 - 4e-11, 2.5e-7, 4e-11]
+    rare = lb.GaussianMixture(sigma=2.2, sensitivities=[0, 2, 4, 6], probabilities=chances)
     rest = lb.compose(lb.Gaussian(sigma=2.35), lb.Laplace(scale=90).repeated(6))
-    bounds = lb.account(lb.compose(group.poisson_sampled(0.13), rest)).epsilon(1e-7)
+    bounds = lb.account(lb.compose(rare.repeated(950).poisson_sampled(0.13), rest)).epsilon(1e-7)
     assert bounds.lower >= 0.999 * bounds.upper >= 0.999 * lb.account(rest).epsilon(1e-7).lower
 
 
@@ -355,3 +356,51 @@ def test_a_mu_that_a_corner_decides_is_tight():
 def test_a_part_with_no_finite_loss_still_gets_an_answer():
     huge = lb.Declared(lb.RenyiDP(order=2, divergence=1e300)).repeated(3)
     assert 3e300 <= lb.account(lb.compose(huge, lb.Laplace(scale=1))).epsilon(1e-5).upper < 4e300
+
+
+@pytest.mark.parametrize(
+    "grouped",
+    [
+        lb.Gaussian(sigma=1).group(4),
+        run(group_size=4).repeated(2),
+        lb.compose(lb.Laplace(scale=1), lb.Laplace(scale=2).group(2).group(1)),
+    ],
+)
+def test_a_group_is_not_sampled_as_if_it_were_one_unit(grouped):
+    with pytest.raises(ValueError, match="poisson_sampled first, and then group"):
+        grouped.poisson_sampled(0.1)
+
+
+def test_shuffling_states_the_length_of_an_epoch(cli):
+    flags = "--dataset-size 60000 --batch-size 1000 --epochs 1 --sampling shuffle --delta 1e-5"
+    assert "has 60 batches even with fewer rows" in cli(f"dpsgd --noise-multiplier 4 {flags}").out
+
+
+def test_the_curve_of_a_guarantee_keeps_nothing_that_only_the_release_knows():
+    curve, logistic = lb.account(lb.BoundedRange(epsilon=0.1)).curve, tradeoff.logistic(shift=0.1)
+    assert curve.kl().upper >= logistic.kl().lower
+    ours, theirs = (lb.account(lb.Declared(f).repeated(1000)) for f in (curve, logistic))
+    assert ours.epsilon(1e-6).upper >= theirs.epsilon(1e-6).lower
+
+
+def test_pure_epsilons_add_up_over_a_group_or_a_replacement():
+    adding, removing = math.log1p(0.1 * math.expm1(1)), -math.log1p(0.1 * math.expm1(-1))
+    sampled = lb.Laplace(scale=1).poisson_sampled(0.1)
+    for mechanism, epsilon in (
+        (sampled.as_replace(), adding + removing),
+        (sampled.group(500), 500 * adding),
+        (lb.Declared(lb.PureDP(epsilon=1)).group(800), 800),
+    ):
+        assert lb.account(mechanism).epsilon(0).upper == pytest.approx(epsilon, rel=1e-12)
+
+
+@pytest.mark.filterwarnings("ignore::leakbound.WideBoundsWarning")
+def test_sampling_lowers_a_declared_divergence():
+    sampled = lb.Declared(lb.RenyiDP(order=8, divergence=1)).poisson_sampled(0.1)
+    witness = lb.Gaussian(sigma=2).poisson_sampled(0.1)
+    upper = lb.account(sampled).renyi(2).upper
+    assert lb.account(witness).renyi(2).lower < upper <= math.log1p(0.1 * math.expm1(1)) + 1e-12
+
+
+def test_a_steep_curve_is_not_taken_for_a_jump():
+    assert tradeoff.is_valid(lambda fpr: stats.norm.cdf(stats.norm.isf(fpr) - 10))

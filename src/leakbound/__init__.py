@@ -4,7 +4,8 @@ from leakbound import approx, tradeoff
 from leakbound._accounting.audit import Audit, audit
 from leakbound._accounting.calibrate import calibrate
 from leakbound._accounting.guarantee import Guarantee, account
-from leakbound._errors import LeakboundError, NeighborMismatch, WideBoundsWarning
+from leakbound._errors import BudgetExceeded, LeakboundError, NeighborMismatch, WideBoundsWarning
+from leakbound._ledger.ledger import Charge, Ledger
 from leakbound._levels import GDP, ZCDP, ApproxDP, AttackRisk, PureDP, RenyiDP
 from leakbound._mechanisms.base import Mechanism, compose
 from leakbound._mechanisms.bounded_range import BoundedRange
@@ -30,6 +31,8 @@ __all__ = [
     "Audit",
     "BoundedRange",
     "Bounds",
+    "BudgetExceeded",
+    "Charge",
     "Declared",
     "DiscreteGaussian",
     "DiscreteLaplace",
@@ -39,6 +42,7 @@ __all__ = [
     "Guarantee",
     "Laplace",
     "LeakboundError",
+    "Ledger",
     "Mechanism",
     "NeighborMismatch",
     "Neighbors",

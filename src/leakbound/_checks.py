@@ -2,9 +2,11 @@
 
 import difflib
 import math
+import re
 import sys
 from collections.abc import Callable, Collection, Iterable, Mapping, Set
 from decimal import Decimal
+from fractions import Fraction
 from numbers import Real
 from typing import SupportsInt, TypeVar, cast
 
@@ -80,6 +82,39 @@ def whole(name: str, value: object, *, least: int = 0, most: float = sys.float_i
     raise (NotWhole if inside else BadValue)(name, complaint(f"a whole number {span}", value))
 
 
+def label(name: str, value: object) -> str:
+    """Text that is not blank, and that any file or database can hold."""
+    if not isinstance(value, str) or not value.strip() or re.search("[\0\ud800-\udfff]", value):
+        raise BadValue(name, complaint("some text", value))
+    return value
+
+
+def positive(name: str, value: object) -> float:
+    number = _as_float(value)
+    if not 0 < number < math.inf:
+        raise BadValue(name, complaint("a finite number above 0", value))
+    return number
+
+
+def real(name: str, value: object, *, most: float = sys.float_info.max) -> float:
+    """A number of either sign, whose size is at most `most`."""
+    number = _as_float(value)
+    if not abs(number) <= most:
+        span = f" from {-most:g} to {most:g}" if most < sys.float_info.max else ""
+        raise BadValue(name, complaint(f"a{' finite' * (most < math.inf)} number{span}", value))
+    return number
+
+
+def interval(name: str, value: object) -> tuple[float, float]:
+    """Two ends, which may be equal. Their squares, and that of their gap, are ordinary floats."""
+    ends = each(name, value, lambda key, end: real(key, end, most=1e100))
+    if len(ends) != 2 or ends[0] > ends[1]:
+        raise BadValue(name, complaint("a lower and an upper bound, such as [0, 100]", value))
+    if any(0 < abs(size) < 1e-100 for size in (*ends, ends[1] - ends[0])):
+        raise BadValue(name, complaint("bounds that are 0, or 1e-100 or more in size", value))
+    return ends[0], ends[1]
+
+
 def choice(name: str, value: object, options: Collection[str]) -> str:
     if not isinstance(value, str) or value not in options:
         wanted = f"one of {', '.join(options)}"
@@ -118,3 +153,8 @@ def store(frozen: object, **checked: object) -> None:
     """Put checked values back into a frozen dataclass, from its `__post_init__`."""
     for name, value in checked.items():
         object.__setattr__(frozen, name, value)
+
+
+def as_typed(number: float) -> Fraction:
+    """The shortest decimal that reads as this float, which is what a person typed."""
+    return Fraction(repr(number))

@@ -46,6 +46,18 @@ class NeighborMismatch(BadArgument):
     """Releases that protect different things cannot be accounted together."""
 
 
+class BadData(BadArgument):
+    """A table that cannot be read as it is. The message names the place, never a cell's content."""
+
+
+class BudgetExceeded(LeakboundError):
+    """A charge that the ledger cannot afford. Nothing was charged, and nothing released."""
+
+
+class LedgerError(LeakboundError):
+    """A ledger that cannot be used. It was left as it was."""
+
+
 class WideBoundsWarning(UserWarning):
     """The bounds returned are valid, but further apart than the tolerance asked for."""
 

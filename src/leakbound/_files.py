@@ -1,13 +1,16 @@
 """Read text as people save it, and write it without ever leaving half a file."""
 
 import codecs
+import io
 import os
 from pathlib import Path
+from typing import Any
 
 from leakbound._errors import BadArgument
 
 FilePath = str | os.PathLike[str]
 
+_OR_WINDOWS = "leakbound.windows"
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -32,28 +35,37 @@ def read_text(path: Path, *, most_bytes: int) -> str:
         raise BadArgument(f"{path}: cannot be read: {error.strerror}") from None
     if len(raw) > most_bytes:
         raise BadArgument(f"{path}: is larger than the limit of {most_bytes // 10**6} MB")
-    for encoding in _likely_encodings(raw):
-        try:
-            return raw.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
-        except UnicodeDecodeError:
-            continue
-    raise BadArgument(f"{path}: is not text; save it as UTF-8")
+    try:
+        with decoding(io.BufferedReader(io.BytesIO(raw))) as text:
+            return text.read()
+    except UnicodeError:
+        raise BadArgument(f"{path}: is not text; save it as UTF-8") from None
 
 
-def _likely_encodings(raw: bytes) -> list[str]:
-    for mark, encoding in _MARKS:
-        if raw.startswith(mark):
-            return [encoding]
-    if b"\0" in raw[:2]:
-        return ["utf-16-be" if raw[0] == 0 else "utf-16-le"]
-    return ["utf-8", "cp1252"]
+def decoding(stream: "io.BufferedReader[Any]", encoding: str | None = None) -> io.TextIOWrapper:
+    """Text with plain line ends. Unless told, from UTF-16, or from UTF-8 and Windows-1252."""
+    start = stream.peek(4)
+    encoding = encoding or next((name for mark, name in _MARKS if start.startswith(mark)), None)
+    if not encoding and b"\0" in start[:2]:
+        encoding = "utf-16-be" if start[0] == 0 else "utf-16-le"
+    return io.TextIOWrapper(stream, encoding or "utf-8", "strict" if encoding else _OR_WINDOWS)
+
+
+def _as_windows(error: UnicodeError) -> tuple[str, int]:
+    """Only the bytes that are not UTF-8, so that one row cannot change how the others read."""
+    if not isinstance(error, UnicodeDecodeError):
+        raise error
+    return error.object[error.start : error.end].decode("cp1252"), error.end
+
+
+codecs.register_error(_OR_WINDOWS, _as_windows)
 
 
 def write_text(path: Path, text: str) -> None:
     draft = path.parent / f".{path.name}.{os.getpid()}.tmp"
     try:
         try:
-            draft.write_text(text, encoding="utf-8", errors="backslashreplace")
+            draft.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)

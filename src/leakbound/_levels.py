@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
+from fractions import Fraction
 from typing import Any
 
 from leakbound import _checks
@@ -71,6 +72,29 @@ class RenyiDP:
 Level = PureDP | ApproxDP | ZCDP | GDP | RenyiDP
 
 LEVEL_KEYS = ("epsilon", "delta", "rho", "mu", "order", "divergence")
+
+
+Amounts = dict[str, Fraction]
+"""Exact quantities that add up under composition, by name."""
+
+
+def amounts_of(level: Level) -> Amounts:
+    """What adds up against a budget of this kind, taking each number as it was typed."""
+    match level:
+        case GDP(mu=mu):
+            return {"mu squared": _checks.as_typed(mu) ** 2}
+        case RenyiDP(order=order, divergence=divergence):
+            return {f"divergence at order {order!r}": _checks.as_typed(divergence)}
+    return {name: _checks.as_typed(value) for name, value in vars(level).items()}
+
+
+def pure_amounts(epsilon: Fraction) -> Amounts:
+    return {"epsilon": epsilon, "delta": Fraction(0)}
+
+
+def level_text(level: "Level | AttackRisk") -> str:
+    keys = {key: value for key, value in vars(level).items() if value is not None}
+    return ", ".join(f"{key} = {value!r}".removesuffix(".0") for key, value in keys.items())
 
 
 def level_from_keys(keys: Mapping[str, Any], spell: Callable[[str], str] = str) -> Level:

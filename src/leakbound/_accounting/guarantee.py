@@ -96,7 +96,7 @@ class Guarantee:
     def curve(self) -> Curve:
         """The symmetric trade-off curve, never above the truth."""
         product = self._facts.product
-        if product.single and product.symmetric:
+        if product.single and product.symmetric and product.single.is_attained():
             return Curve(self._facts)
         return curve_of(self._attacks.curve().safe)
 

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from leakbound._cli import ledger
 from leakbound._cli.account import account
 from leakbound._cli.audit import audit
 from leakbound._cli.calibrate import calibrate
@@ -14,11 +15,13 @@ from leakbound._cli.convert import convert
 from leakbound._cli.dpsgd import dpsgd
 from leakbound._cli.options import flag
 from leakbound._cli.output import say
-from leakbound._errors import BadValue, LeakboundError, WideBoundsWarning
+from leakbound._cli.release import release
+from leakbound._errors import BadValue, BudgetExceeded, LeakboundError, WideBoundsWarning
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for command in (dpsgd, account, calibrate, convert, audit):
+for command in (dpsgd, account, calibrate, convert, audit, release):
     app.command()(command)
+app.add_typer(ledger.app, name="ledger")
 
 
 def _show_version(asked: bool) -> None:
@@ -54,6 +57,9 @@ def _run(arguments: Sequence[str]) -> int:
         return app(arguments, prog_name="leakbound", standalone_mode=False) or 0
     except typer.TyperException as error:
         say(f"error: {error.format_message().rstrip('.')}; see --help")
+    except BudgetExceeded as error:
+        say(f"error: {error}")
+        return 1
     except LeakboundError as error:
         if isinstance(error, BadValue) and not error.place:
             say(f"error: {flag(error.name)} {error.problem}")

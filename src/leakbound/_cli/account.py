@@ -1,15 +1,21 @@
 """`leakbound account`: one certified answer for all the releases of a plan."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from leakbound import _checks
 from leakbound._accounting.guarantee import DEFAULT_TOLERANCE
-from leakbound._cli.options import AsJson, Delta, PlanPath, Tolerance, number
-from leakbound._cli.output import digits_for, print_result, say, summary_rows
-from leakbound._errors import BadValue
+from leakbound._cli.options import (
+    AsJson,
+    Delta,
+    PlanPath,
+    ReportPath,
+    Tolerance,
+    number,
+    require_output,
+)
+from leakbound._cli.output import digits_for, labelled, print_result, say, summary_rows
 from leakbound._numerics.bounds import text_up
 from leakbound._plan.plan import Plan
 from leakbound._report.report import report as make_report
@@ -19,9 +25,7 @@ def account(
     plan: PlanPath,
     delta: Delta = None,
     max_epsilon: Annotated[Any, number("Exit with 1 unless epsilon is at most this.")] = None,
-    report: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Also write a report, as one HTML file.")
-    ] = None,
+    report: ReportPath = None,
     tolerance: Tolerance = DEFAULT_TOLERANCE,
     as_json: AsJson = False,
 ) -> None:
@@ -32,8 +36,7 @@ def account(
       leakbound account examples/product.toml --max-epsilon 3 --report privacy.html
     """
     limit = None if max_epsilon is None else _checks.nonnegative("max_epsilon", max_epsilon)
-    if report and report.suffix.lower() not in (".html", ".htm"):
-        raise BadValue("report", f"must be a file name that ends in .html, got {report}")
+    require_output("report", report, (".html", ".htm"), [plan])
     loaded = Plan.load(plan)
     page = make_report(loaded, delta=delta, tolerance=tolerance)
     if report:
@@ -56,7 +59,7 @@ def account(
             *summary_rows(summary, digits),
             ("Parts", f"{len(loaded.parts)}: {names}"),
             ("Neighbors", str(mechanism.neighbors)),
-            *(("" if index else "Assumes", text) for index, text in enumerate(assumptions)),
+            *labelled("Assumes", assumptions),
         ],
     )
     if exceeded:

@@ -9,9 +9,9 @@ from leakbound._accounting.guarantee import DEFAULT_TOLERANCE
 from leakbound._accounting.targets import Target, limit_of
 from leakbound._cli import options
 from leakbound._cli.options import given, number
-from leakbound._cli.output import digits_for, keys_text, print_result
+from leakbound._cli.output import digits_for, print_result
 from leakbound._errors import BadArgument
-from leakbound._levels import AttackRisk, level_from_keys
+from leakbound._levels import AttackRisk, level_from_keys, level_text
 from leakbound._numerics.bounds import text_down, text_up
 from leakbound._plan.plan import PlanFile
 
@@ -66,7 +66,7 @@ def calibrate(
         },
         [
             ("Use", f"{solve} = {value!r}"),
-            ("Target", keys_text(wanted)),
+            ("Target", level_text(target)),
             (
                 "Reached",
                 f"{limit.name} from {text_down(reached.lower, digits)} "

@@ -9,9 +9,9 @@ from leakbound._accounting.guarantee import account, ignoring_width
 from leakbound._accounting.summary import summarise
 from leakbound._cli import options
 from leakbound._cli.options import given
-from leakbound._cli.output import Row, keys_text, print_result, summary_rows
+from leakbound._cli.output import Row, print_result, summary_rows
 from leakbound._errors import Unreachable
-from leakbound._levels import GDP, ZCDP, ApproxDP, level_from_keys
+from leakbound._levels import GDP, ZCDP, ApproxDP, level_from_keys, level_text
 from leakbound._mechanisms.declared import Declared
 from leakbound._numerics.bounds import text_down, text_up
 
@@ -54,7 +54,7 @@ def convert(
             summary = summarise(guarantee, _checks.below_one("delta", delta or 0))
             result, rows = dict(vars(summary)), summary_rows(summary, 5)
             del rows[1]
-        rows.insert(0, ("Given", keys_text(vars(level))))
+        rows.insert(0, ("Given", level_text(level)))
         result["given"] = vars(level)
         if (implied := guarantee._facts.rho_limit) < math.inf:
             result["rho"] = implied

@@ -1,27 +1,21 @@
 """`leakbound dpsgd`: the epsilon of a training run, or the noise that reaches an epsilon."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from fractions import Fraction
 from typing import Annotated, Any
-
-import typer
 
 from leakbound import _checks
 from leakbound._accounting.calibrate import calibrate_to_digits
 from leakbound._accounting.guarantee import DEFAULT_TOLERANCE, account
 from leakbound._accounting.summary import summarise
-from leakbound._cli.options import AsJson, Number, Tolerance, number, one_of
-from leakbound._cli.output import digits_for, print_result, summary_rows
+from leakbound._cli.options import AsJson, Number, Relation, Tolerance, Unit, number, one_of, word
+from leakbound._cli.output import digits_for, labelled, print_result, summary_rows
 from leakbound._errors import BadArgument, BadValue, Unreachable
 from leakbound._levels import ApproxDP
 from leakbound._mechanisms.base import Mechanism
 from leakbound._mechanisms.dpsgd import DPSGD, SAMPLINGS
-from leakbound._neighbors import DEFAULT_NEIGHBORS, RELATIONS, neighbors_from_keys
-
-
-def _word(meaning: str, options: Iterable[str]) -> Any:
-    return typer.Option(metavar="|".join(options), help=meaning)
+from leakbound._neighbors import DEFAULT_NEIGHBORS, neighbors_from_keys
 
 
 def dpsgd(
@@ -33,9 +27,9 @@ def dpsgd(
     batch_size: Annotated[Any, number("The expected number of rows in a batch.")] = None,
     steps: Annotated[Any, number("The number of batches.")] = None,
     epochs: Annotated[Any, number("Passes over the data, rounded up to whole steps.")] = None,
-    sampling: Annotated[str, _word("How batches are really formed.", SAMPLINGS)] = "poisson",
-    neighbors: Annotated[str, _word("The change that is hidden.", RELATIONS)] = "add_remove",
-    unit: Annotated[str, typer.Option(metavar="NAME", help="What is protected.")] = "row",
+    sampling: Annotated[str, word("How batches are really formed.", SAMPLINGS)] = "poisson",
+    neighbors: Relation = "add_remove",
+    unit: Unit = "row",
     group_size: Annotated[Any, number("The most rows that one unit has.")] = 1,
     tolerance: Tolerance = DEFAULT_TOLERANCE,
     as_json: AsJson = False,
@@ -64,7 +58,7 @@ def dpsgd(
         "group_size": _checks.whole("group_size", group_size, least=1),
     }
 
-    def run(noise: float) -> Mechanism:
+    def run(noise: float) -> DPSGD:
         return DPSGD(noise_multiplier=noise, dataset_size=dataset_size, **shape)
 
     if epsilon is None:
@@ -78,6 +72,7 @@ def dpsgd(
         ("Run", f"noise multiplier {noise!r}, sample rate {float(rate):.6g}, {steps:,} steps"),
         ("Neighbors", f"{hidden}{group}"),
         ("Sampling", SAMPLINGS[sampling]),
+        *labelled("Assumes", run(noise)._sizes_assumed()),
     ]
     if epsilon is not None:
         rows.insert(0, ("Use", f"noise multiplier {noise!r} to meet epsilon = {epsilon}"))

@@ -1,5 +1,6 @@
 """Flags that commands share, and numbers as people type them."""
 
+from collections.abc import Iterable, Sequence
 from decimal import Decimal, InvalidOperation
 from fractions import Fraction
 from pathlib import Path
@@ -7,7 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
-from leakbound._errors import BadArgument
+from leakbound._errors import BadArgument, BadValue
+from leakbound._neighbors import RELATIONS
 
 Number = Fraction | float
 """Exactly the decimal that was typed, unless that is not finite."""
@@ -49,6 +51,10 @@ def number(meaning: str) -> Any:
     return typer.Option(parser=_parse_number, metavar="NUMBER", help=meaning)
 
 
+def word(meaning: str, options: Iterable[str]) -> Any:
+    return typer.Option(metavar="|".join(options), help=meaning)
+
+
 Tolerance = Annotated[Any, number("The relative width asked of each pair of bounds.")]
 Epsilon = Annotated[Any, number("The epsilon of (epsilon, delta)-DP.")]
 Delta = Annotated[Any, number("The delta at which epsilon is stated.")]
@@ -57,6 +63,11 @@ Mu = Annotated[Any, number("The mu of Gaussian DP.")]
 Order = Annotated[Any, number("The order of Renyi DP.")]
 Divergence = Annotated[Any, number("The Renyi divergence at that order.")]
 PlanPath = Annotated[Path, typer.Argument(metavar="PLAN", help="A TOML or JSON plan.")]
+ReportPath = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Also write a report, as one HTML file.")
+]
+Relation = Annotated[str, word("The change that is hidden.", RELATIONS)]
+Unit = Annotated[str, typer.Option(metavar="NAME", help="What is protected, such as person.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
 
 
@@ -71,3 +82,19 @@ def one_of(**flags: object) -> None:
         raise BadArgument(f"{' and '.join(present)} conflict; give only one of them")
     if not present:
         raise BadArgument(f"give {' or '.join(flag(name) for name in flags)}")
+
+
+def require_output(
+    name: str, path: Path | None, suffixes: Sequence[str], inputs: Sequence[Path | None]
+) -> None:
+    """Refuse, before any work, a file that cannot be written or that would replace an input."""
+    if path is None:
+        return
+    if path.suffix.lower() not in suffixes:
+        raise BadValue(
+            name, f"must be a file name that ends in {' or '.join(suffixes)}, got {path}"
+        )
+    if not path.parent.is_dir() or path.is_dir():
+        raise BadValue(name, f"{path} cannot be written: it must be a file in a folder that exists")
+    if path.exists() and any(other and other.exists() and path.samefile(other) for other in inputs):
+        raise BadValue(name, f"{path} is one of the inputs; choose another name")

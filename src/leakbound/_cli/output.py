@@ -9,6 +9,7 @@ from dataclasses import is_dataclass
 from leakbound import _checks
 from leakbound._accounting.summary import Summary
 from leakbound._numerics.bounds import percent_up, text_down, text_up
+from leakbound._terminal import aligned, printable
 
 JSON_FORMAT = 1
 
@@ -17,22 +18,17 @@ Row = tuple[str, str]
 
 def print_result(as_json: bool, result: Mapping[str, object], rows: Sequence[Row]) -> None:
     if as_json:
-        print(json.dumps(_plain({"format": JSON_FORMAT, **result}), indent=2, allow_nan=False))
-        return
-    width = max(len(label) for label, _ in rows)
-    for label, text in rows:
-        print(f"{label:<{width}}  {_printable(text)}")
+        print_json(result)
+    else:
+        print("\n".join(aligned(rows, labels=2)))
+
+
+def print_json(result: Mapping[str, object]) -> None:
+    print(json.dumps(_plain({"format": JSON_FORMAT, **result}), indent=2, allow_nan=False))
 
 
 def say(message: str) -> None:
-    print(_printable(" ".join(message.split())), file=sys.stderr)
-
-
-def _printable(text: str) -> str:
-    """A user's text must neither steer the terminal nor be beyond its encoding."""
-    shown = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-    encoding = sys.stdout.encoding or "utf-8"
-    return shown.encode(encoding, "backslashreplace").decode(encoding)
+    print(printable(" ".join(message.split())), file=sys.stderr)
 
 
 def _plain(value: object) -> object:
@@ -50,8 +46,8 @@ def digits_for(tolerance: object) -> int:
     return min(max(2 + math.ceil(-math.log10(_checks.fraction("tolerance", tolerance))), 5), 17)
 
 
-def keys_text(keys: Mapping[str, object]) -> str:
-    return ", ".join(f"{key} = {str(value).removesuffix('.0')}" for key, value in keys.items())
+def labelled(label: str, texts: Sequence[str]) -> list[Row]:
+    return [("" if index else label, text) for index, text in enumerate(texts)]
 
 
 def summary_rows(summary: Summary, digits: int) -> list[Row]:

@@ -9,7 +9,7 @@ from leakbound._loss.pairs import Pair
 from leakbound._loss.polygon import Polygon
 from leakbound._loss.product import Product
 from leakbound._loss.tangents import enclose_pair
-from leakbound._numerics.bounds import Bounds
+from leakbound._numerics.bounds import Bounds, total
 from leakbound._numerics.rounding import to_float, up
 
 _FLOOR = 1e-40
@@ -46,6 +46,14 @@ class ProductPair(PolygonPair):
     def greatest_losses(self) -> tuple[Bounds, Bounds]:
         return self.product.greatest_losses
 
+    def renyi_limit(self, order: float) -> float:
+        return total(
+            (Bounds(0.0, pair.renyi_limit(order)), n) for pair, n in self.product.factors
+        ).upper
+
+    def is_attained(self) -> bool:
+        return all(pair.is_attained() for pair, _ in self.product.factors)
+
 
 @dataclass(frozen=True)
 class GroupPair(PolygonPair):
@@ -68,6 +76,13 @@ class GroupPair(PolygonPair):
         size = to_float(self.size)
         return up(self.base.rho_limit() * size * size) if size < math.inf else size
 
+    def greatest_losses(self) -> tuple[Bounds, Bounds]:
+        forward, backward = self.base.greatest_losses()
+        return total([(forward, self.size)]), total([(backward, self.size)])
+
+    def is_attained(self) -> bool:
+        return self.base.is_attained()
+
 
 @dataclass(frozen=True)
 class ReplacedPair(PolygonPair):
@@ -87,3 +102,10 @@ class ReplacedPair(PolygonPair):
 
     def rho_limit(self) -> float:
         return 4 * self.base.rho_limit()
+
+    def greatest_losses(self) -> tuple[Bounds, Bounds]:
+        both = total((end, 1) for end in self.base.greatest_losses())
+        return both, both
+
+    def is_attained(self) -> bool:
+        return self.base.is_attained()

@@ -9,7 +9,7 @@ import numpy as np
 
 from leakbound._loss.pairs import Cells, Pair
 from leakbound._loss.shift_pair import cells_between, log_masses, whole_axis
-from leakbound._numerics.rounding import SIDES, TINY, Floats, outward
+from leakbound._numerics.rounding import SIDES, TINY, Floats, down, log, outward
 
 LARGEST_INTEGER_SCALE = 2.0**40
 """Up to this scale and shift, every outcome that matters is an exact float, with room to spare."""
@@ -35,6 +35,17 @@ class IntegerPair(Pair):
     @abstractmethod
     def outcomes(self, depth: float) -> Floats:
         """Places that show the shape of both distributions, as `landmarks` do."""
+
+    def tail_start(self, chance: float) -> int:
+        """The least k >= 1 for which the noise is surely at least k with at most this chance."""
+        most, low, high = down(log(chance)), 0, int(1000 * self.scale) + 2
+        while high - low > 1:
+            starts = np.unique(np.linspace(low + 1, high - 1, 64).round())
+            with np.errstate(all="ignore"):
+                rare = self.log_tails(starts[None])[1, 0] <= most
+            high = int(starts[rare].min(initial=high))
+            low = int(starts[starts < high].max(initial=low))
+        return high
 
     def landmarks(self, depth: float) -> Floats:
         whole = np.unique(self.outcomes(depth).round())

@@ -134,6 +134,16 @@ class Pair(ABC):
         """
         return self
 
+    def renyi_limit(self, order: float) -> float:
+        """At least the release's divergence in either direction, at a finite order >= 1."""
+        if self.reversed() is self and (known := self.renyi(order)):
+            return known.upper
+        return min(up(order * self.rho_limit()), max(end.upper for end in self.greatest_losses()))
+
+    def is_attained(self) -> bool:
+        """Whether the shortcuts hold for the pair itself, and not only for the release."""
+        return self.witness() is self
+
     def group(self, size: int) -> "Pair | None":
         """The pair for a group of this many units, in closed form."""
         return None
@@ -201,3 +211,9 @@ class ReversedPair(Pair):
 
     def rho_limit(self) -> float:
         return self.base.rho_limit()
+
+    def renyi_limit(self, order: float) -> float:
+        return self.base.renyi_limit(order)
+
+    def is_attained(self) -> bool:
+        return self.base.is_attained()

@@ -58,7 +58,7 @@ def _by_quadrature(pair: Pair, order: float, tolerance: float) -> Bounds:
             pieces = gaps / gaps.sum() * min(8 * len(cuts), _MOST_CELLS - len(cuts))
             cuts = subdivide(cuts, np.ceil(pieces).clip(1).astype(int))
     # A polygon with a cut tail has an infinite divergence that the release itself does not have.
-    limit = _limit(pair, order)
+    limit = min(_limit(pair, order), pair.renyi_limit(order))
     return Bounds(bounds.lower if bounds.lower <= limit else 0.0, min(bounds.upper, limit))
 
 

@@ -125,6 +125,7 @@ class Attacks:
     def __init__(self, facts: Facts, tolerance: float) -> None:
         self._facts, self._tolerance = facts, tolerance
         self._curves: dict[float, Enclosure] = {}
+        self._mus: dict[float, Bounds] = {}
 
     def curve(self, floor: float = CURVE_FLOOR) -> Enclosure:
         product = self._facts.product
@@ -144,6 +145,11 @@ class Attacks:
         return self.curve(fpr * self._tolerance / 10 or CURVE_FLOOR).tpr(fpr)
 
     def mu(self, slack: float) -> Bounds:
+        if slack not in self._mus:
+            self._mus[slack] = self._least_mu(slack)
+        return self._mus[slack]
+
+    def _least_mu(self, slack: float) -> Bounds:
         limits = self._facts.product.mu_limits
         if self._facts.is_gaussian and (slack == 0 or limits.upper in (0, math.inf)):
             return self._facts.gaussian_mu

@@ -10,7 +10,7 @@ import numpy as np
 
 from leakbound._loss.pairs import Cells, Pair
 from leakbound._numerics.bounds import Bounds
-from leakbound._numerics.rounding import SIDES, SLACK, TINY, Floats, outward
+from leakbound._numerics.rounding import SIDES, SLACK, TINY, Floats, outward, up
 
 _OVERFLOWING_LOSS = 700.0
 
@@ -69,6 +69,18 @@ class SampledPair(Pair):
 
     def rho_limit(self) -> float:
         return min(self.base.rho_limit(), super().rho_limit())
+
+    def renyi_limit(self, order: float) -> float:
+        """exp((order - 1) divergence) is convex in the two distributions, and so is KL."""
+        whole, tilt = self.base.renyi_limit(order), order - 1
+        if tilt == 0:
+            return up(self.rate * whole)
+        with np.errstate(all="ignore"):
+            mixed = _sampled_loss(np.full((2, 1, 1), up(tilt * whole)), np.array([[self.rate]]))
+        return min(up(float(mixed[1, 0, 0]) / tilt), whole)
+
+    def is_attained(self) -> bool:
+        return self.base.is_attained()
 
 
 def _sampled_loss(loss: Floats, rate: Floats) -> Floats:

@@ -2,10 +2,12 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import ClassVar
 
 from leakbound import _checks
 from leakbound._errors import BadArgument, NeighborMismatch
+from leakbound._levels import Amounts
 from leakbound._loss.facts import Facts
 from leakbound._neighbors import DEFAULT_NEIGHBORS, Neighbors, require_same
 
@@ -25,6 +27,14 @@ class Mechanism(ABC):
     @abstractmethod
     def _assumptions(self) -> list[str]:
         """What must be true of the real release for the facts to hold, in plain words."""
+
+    def _typed_amounts(self) -> Amounts:
+        """Costs that follow exactly from the typed numbers, so that ten of 0.1 make just 1."""
+        return {}
+
+    def _is_for_groups(self) -> bool:
+        """Whether some part of it is accounted for several units at once."""
+        return False
 
     def repeated(self, count: int) -> "Mechanism":
         """This release, made `count` times. Each may depend on the earlier results."""
@@ -84,6 +94,12 @@ class Repeated(Mechanism):
     def _facts(self) -> Facts:
         return Facts.composed([(self.mechanism._facts(), self.count)])
 
+    def _typed_amounts(self) -> Amounts:
+        return {name: self.count * one for name, one in self.mechanism._typed_amounts().items()}
+
+    def _is_for_groups(self) -> bool:
+        return self.mechanism._is_for_groups()
+
     def _assumptions(self) -> list[str]:
         return self.mechanism._assumptions()
 
@@ -99,6 +115,11 @@ class PoissonSampled(Mechanism):
     def __post_init__(self) -> None:
         sample_rate = _checks.probability("sample_rate", self.sample_rate)
         _checks.store(self, sample_rate=sample_rate, neighbors=self.mechanism.neighbors)
+        if self.neighbors.relation == "add_remove" and self.mechanism._is_for_groups():
+            raise BadArgument(
+                "cannot sample a release that is accounted for a group, whose units would be "
+                "sampled one by one; call poisson_sampled first, and then group"
+            )
 
     def _facts(self) -> Facts:
         facts = self.mechanism._facts()
@@ -126,6 +147,9 @@ class Grouped(Mechanism):
 
     def _facts(self) -> Facts:
         return self.mechanism._facts().group(self.size)
+
+    def _is_for_groups(self) -> bool:
+        return self.size > 1 or self.mechanism._is_for_groups()
 
     def _assumptions(self) -> list[str]:
         return [*self.mechanism._assumptions(), f"Up to {self.size} units change together."]
@@ -161,6 +185,17 @@ class Composition(Mechanism):
 
     def _facts(self) -> Facts:
         return Facts.composed((part._facts(), 1) for part in self.parts)
+
+    def _typed_amounts(self) -> Amounts:
+        parts = [part._typed_amounts() for part in self.parts]
+        return {
+            name: sum((part[name] for part in parts), Fraction(0))
+            for name in (parts[0] if parts else ())
+            if all(name in part for part in parts)
+        }
+
+    def _is_for_groups(self) -> bool:
+        return any(part._is_for_groups() for part in self.parts)
 
     def _assumptions(self) -> list[str]:
         return [assumption for part in self.parts for assumption in part._assumptions()]

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from leakbound import _checks
+from leakbound._levels import Amounts, pure_amounts
 from leakbound._loss.bounded_pairs import LogisticPair
 from leakbound._loss.facts import Facts
 from leakbound._loss.finite_pair import ResponsePair
@@ -34,6 +35,9 @@ class BoundedRange(Leaf, kind="bounded_range"):
 
     def _facts(self) -> Facts:
         return Facts.of(_BoundedRangePair(self.epsilon)) if self.epsilon else Facts()
+
+    def _typed_amounts(self) -> Amounts:
+        return pure_amounts(_checks.as_typed(self.epsilon))
 
     def _assumptions(self) -> list[str]:
         return ["Bounded range: between neighbors, the loss varies by at most its epsilon."]

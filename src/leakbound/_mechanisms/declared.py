@@ -5,7 +5,17 @@ from fractions import Fraction
 
 from leakbound import _checks
 from leakbound._errors import BadValue
-from leakbound._levels import GDP, ZCDP, ApproxDP, Level, PureDP, RenyiDP
+from leakbound._levels import (
+    GDP,
+    ZCDP,
+    Amounts,
+    ApproxDP,
+    Level,
+    PureDP,
+    RenyiDP,
+    amounts_of,
+    pure_amounts,
+)
 from leakbound._loss.facts import Facts
 from leakbound._loss.renyi_pair import RenyiPair
 from leakbound._mechanisms.base import Leaf
@@ -46,6 +56,11 @@ class Declared(Leaf, kind="declared"):
         # A curve made by composing says nothing about the steps of this release, so it is one pair.
         facts = self.level.symmetrized("hull")._facts
         return facts if facts.is_gaussian else Facts.of(facts.as_one_pair())
+
+    def _typed_amounts(self) -> Amounts:
+        if isinstance(self.level, PureDP):
+            return pure_amounts(_checks.as_typed(self.level.epsilon))
+        return {} if isinstance(self.level, Curve) else amounts_of(self.level)
 
     def _assumptions(self) -> list[str]:
         return ["A declared level is taken on trust: nothing here checks it."]

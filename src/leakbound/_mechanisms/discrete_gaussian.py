@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import erfcx
 
 from leakbound import _checks
+from leakbound._levels import Amounts
 from leakbound._loss.facts import Facts
 from leakbound._loss.gaussian_pair import GaussianPair
 from leakbound._loss.integer_pair import LARGEST_INTEGER_SCALE, IntegerPair
@@ -44,7 +45,14 @@ class DiscreteGaussian(Leaf, kind="discrete_gaussian"):
         )
 
     def _facts(self) -> Facts:
-        return Facts.integer(_DiscreteGaussianPair(self.sigma, self.sensitivity))
+        return Facts.integer(self._pair())
+
+    def _pair(self) -> IntegerPair:
+        return _DiscreteGaussianPair(self.sigma, self.sensitivity)
+
+    def _typed_amounts(self) -> Amounts:
+        sigma = _checks.as_typed(self.sigma)
+        return {"rho": (self.sensitivity / sigma) ** 2 / 2} if sigma else {}
 
     def _assumptions(self) -> list[str]:
         return ["Discrete Gaussian noise: neighbors move one integer by at most its sensitivity."]

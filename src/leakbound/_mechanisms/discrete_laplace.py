@@ -7,6 +7,7 @@ from fractions import Fraction
 import numpy as np
 
 from leakbound import _checks
+from leakbound._levels import Amounts, pure_amounts
 from leakbound._loss.bounded_pairs import LaplacePair
 from leakbound._loss.facts import Facts
 from leakbound._loss.integer_pair import LARGEST_INTEGER_SCALE, IntegerPair
@@ -38,7 +39,14 @@ class DiscreteLaplace(Leaf, kind="discrete_laplace"):
         )
 
     def _facts(self) -> Facts:
-        return Facts.integer(_DiscreteLaplacePair(self.scale, self.sensitivity))
+        return Facts.integer(self._pair())
+
+    def _pair(self) -> IntegerPair:
+        return _DiscreteLaplacePair(self.scale, self.sensitivity)
+
+    def _typed_amounts(self) -> Amounts:
+        scale = _checks.as_typed(self.scale)
+        return pure_amounts(_checks.as_typed(self.sensitivity) / scale) if scale else {}
 
     def _assumptions(self) -> list[str]:
         return ["Discrete Laplace noise: neighbors move integers by at most its sensitivity in L1."]

@@ -22,7 +22,7 @@ Sampling = Literal["poisson", "fixed", "shuffle"]
 SAMPLINGS = {
     "poisson": "Poisson: each row joins each batch independently (not shuffled epochs)",
     "fixed": "fixed size: each batch is a fresh uniform draw (not shuffled epochs)",
-    "shuffle": "shuffled epochs: full batches, each row at most once in an epoch",
+    "shuffle": "shuffled epochs: each row at most once in an epoch of a fixed length",
 }
 
 
@@ -57,6 +57,9 @@ class DPSGD(Leaf, kind="dpsgd"):
     def group(self, size: int) -> Mechanism:
         return replace(self, group_size=self.group_size * _checks.whole("size", size, least=1))
 
+    def _is_for_groups(self) -> bool:
+        return self.group_size > 1
+
     def _facts(self) -> Facts:
         if self.sample_rate == 0:
             return Facts()
@@ -69,10 +72,12 @@ class DPSGD(Leaf, kind="dpsgd"):
         change = 1 if self.neighbors.relation == "zero_out" else 2
         return Facts.gaussian(sensitivity=change * self.group_size, sigma=self.noise_multiplier)
 
-    def _epochs(self) -> int:
+    def _batches_in_epoch(self) -> int:
         # The rate stands for a ratio of two integers, which rounding may have raised a little.
-        batches = math.floor(Fraction(1 + 1e-15) / Fraction(self.sample_rate))
-        return -(-self.steps // batches)
+        return math.floor(Fraction(1 + 1e-15) / Fraction(self.sample_rate))
+
+    def _epochs(self) -> int:
+        return -(-self.steps // self._batches_in_epoch())
 
     def _step(self) -> Facts:
         noise, rate, relation = self.noise_multiplier, self.sample_rate, self.neighbors.relation
@@ -116,6 +121,18 @@ class DPSGD(Leaf, kind="dpsgd"):
                 if chance
             ]
 
+    def _sizes_assumed(self) -> list[str]:
+        """Batches that follow the number of rows would show that number, which is private."""
+        if self.sampling == "poisson" or self.neighbors.relation != "add_remove":
+            return []
+        sizes = ["The batch size and step count do not depend on the private rows."]
+        if self.sampling == "shuffle" and self.sample_rate:
+            sizes.append(
+                f"An epoch has {self._batches_in_epoch():,} batches even with fewer rows: a short "
+                "batch is padded with blanks, never dropped."
+            )
+        return sizes
+
     def _assumptions(self) -> list[str]:
         assumptions = [
             "DP-SGD: every row's gradient is clipped, and the noise is added to their sum.",
@@ -123,8 +140,7 @@ class DPSGD(Leaf, kind="dpsgd"):
         ]
         if self.sampling != "shuffle":
             assumptions.append("Which rows were in which batch stays secret.")
-        if self.sampling != "poisson" and self.neighbors.relation == "add_remove":
-            assumptions.append("The batch size and step count do not depend on the private rows.")
+        assumptions += self._sizes_assumed()
         if self.group_size > 1:
             assumptions.append(f"Up to {self.group_size} rows change together.")
         return assumptions

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from leakbound import _checks
+from leakbound._levels import Amounts
 from leakbound._loss.facts import Facts
 from leakbound._mechanisms.base import Leaf
 
@@ -29,6 +30,12 @@ class Gaussian(Leaf, kind="gaussian"):
 
     def _facts(self) -> Facts:
         return Facts.gaussian(sensitivity=self.sensitivity, sigma=self.sigma)
+
+    def _typed_amounts(self) -> Amounts:
+        if self.sigma == 0:
+            return {}
+        mu = _checks.as_typed(self.sensitivity) / _checks.as_typed(self.sigma)
+        return {"mu squared": mu**2, "rho": mu**2 / 2}
 
     def _assumptions(self) -> list[str]:
         return ["Gaussian noise: neighbors move the statistic by at most its sensitivity in L2."]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from leakbound import _checks
+from leakbound._levels import Amounts, pure_amounts
 from leakbound._loss.bounded_pairs import LaplacePair
 from leakbound._loss.facts import Facts
 from leakbound._mechanisms.base import Leaf
@@ -30,6 +31,10 @@ class Laplace(Leaf, kind="laplace"):
 
     def _facts(self) -> Facts:
         return Facts.shifted(LaplacePair, sensitivity=self.sensitivity, scale=self.scale)
+
+    def _typed_amounts(self) -> Amounts:
+        scale = _checks.as_typed(self.scale)
+        return pure_amounts(_checks.as_typed(self.sensitivity) / scale) if scale else {}
 
     def _assumptions(self) -> list[str]:
         return ["Laplace noise: neighbors move the statistic by at most its sensitivity in L1."]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from leakbound import _checks
+from leakbound._levels import Amounts, pure_amounts
 from leakbound._loss.facts import Facts
 from leakbound._loss.finite_pair import ResponsePair
 from leakbound._mechanisms.base import Leaf
@@ -36,6 +37,9 @@ class RandomizedResponse(Leaf, kind="randomized_response"):
         if self.epsilon == 0:
             return Facts()
         return Facts.of(ResponsePair(self.epsilon, categories=self.categories))
+
+    def _typed_amounts(self) -> Amounts:
+        return pure_amounts(_checks.as_typed(self.epsilon))
 
     def _assumptions(self) -> list[str]:
         return ["Randomized response: neighbors change the true answer of one report at most."]

@@ -24,7 +24,7 @@ SPECIAL = 64 * UNIT
 """The relative error allowed to SciPy's `log_ndtr` and `erfcx`, with their argument's rounding."""
 
 QUANTILE = 1e-11
-"""The relative error allowed to SciPy's inverse normal and beta distribution functions."""
+"""The relative error allowed to SciPy's inverse normal distribution function, and `betaincc`."""
 
 TINY = 1e-305
 """The absolute error allowed to a probability, for whatever underflowed on the way to it."""

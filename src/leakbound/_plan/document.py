@@ -3,16 +3,13 @@
 import json
 import re
 import tomllib
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from leakbound import _checks
-from leakbound._errors import BadArgument, BadValue, NeighborMismatch
+from leakbound._errors import BadArgument, BadValue
 from leakbound._files import read_text
-
-Table = dict[str, Any]
+from leakbound._keys import Keys, located, require_keys
 
 FORMAT = 1
 MOST_BYTES = 4_000_000
@@ -29,7 +26,7 @@ def is_json(path: Path) -> bool:
     return path.suffix.lower() == ".json"
 
 
-def read_document(path: Path) -> Table:
+def read_document(path: Path) -> Keys:
     text = read_text(path, most_bytes=MOST_BYTES)
     too_deep = BadArgument(f"{path}: is nested deeper than the limit of {MOST_DEPTH} levels")
     # Old DOS editors end a file with Ctrl-Z.
@@ -64,8 +61,8 @@ def read_document(path: Path) -> Table:
     return dict(document)
 
 
-def _table_without_repeats(pairs: list[tuple[str, Any]]) -> Table:
-    table: Table = {}
+def _table_without_repeats(pairs: list[tuple[str, Any]]) -> Keys:
+    table: Keys = {}
     for key, value in pairs:
         if key in table:
             raise ValueError(f"the key {key!r} appears twice in one object")
@@ -96,26 +93,3 @@ def _depth_exceeds(value: object, room: int) -> bool:
         return False
     inner = value.values() if isinstance(value, dict) else value
     return room == 0 or any(_depth_exceeds(item, room - 1) for item in inner)
-
-
-def require_keys(table: Table, known: Collection[str], required: Collection[str] = ()) -> None:
-    for key in table:
-        if key not in known:
-            way_out = _checks.suggestion(key, known) or f"; the keys are {', '.join(known)}"
-            raise BadValue(repr(key[:80]), f"is not a known key{way_out}")
-    for key in required:
-        if key not in table:
-            raise BadValue(key, "is missing; add it")
-
-
-@contextmanager
-def located(place: str) -> Iterator[None]:
-    """Say where in a file an error arose, and keep its kind."""
-    try:
-        yield
-    except BadValue as error:
-        inner = f"{place}: {error.place}" if error.place else place
-        raise type(error)(error.name, error.problem, inner) from None
-    except BadArgument as error:
-        kind = NeighborMismatch if isinstance(error, NeighborMismatch) else BadArgument
-        raise kind(f"{place}: {error}") from None

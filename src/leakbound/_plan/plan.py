@@ -10,10 +10,11 @@ from typing import Any, Self
 from leakbound import _checks
 from leakbound._errors import BadValue
 from leakbound._files import FilePath, as_path, write_text
+from leakbound._keys import Keys, located, read_tables, require_keys
 from leakbound._mechanisms.base import Mechanism, compose, require_mechanism
+from leakbound._mechanisms.entries import read_entry, write_entry
 from leakbound._neighbors import DEFAULT_NEIGHBORS, neighbors_from_keys, require_same
-from leakbound._plan.document import FORMAT, Table, is_json, located, read_document, require_keys
-from leakbound._plan.entries import read_entry, read_tables, write_entry
+from leakbound._plan.document import FORMAT, is_json, read_document
 
 MOST_MECHANISMS = 10_000
 _PLAN_KEYS = ("format", "name", "delta", "neighbors", "unit", "mechanism")
@@ -43,7 +44,7 @@ class Plan:
             )
         first = require_mechanism("each part", next(iter(self.parts.values())))
         for name, part in self.parts.items():
-            with located(f"mechanism {_require_name(name)!r}"):
+            with located(f"mechanism {_checks.label('name', name)!r}"):
                 require_same(first.neighbors, require_mechanism("it", part).neighbors)
         _checks.store(self, parts=MappingProxyType(dict(self.parts)))
 
@@ -85,9 +86,13 @@ class PlanFile:
         self._path = path
         document = read_document(path)
         with located(str(path)):
+            if "query" in document:
+                raise BadValue(
+                    "query", "belongs in a plan for `leakbound release`, not in this one"
+                )
             require_keys(document, _PLAN_KEYS, ["mechanism"])
             self._neighbors = neighbors_from_keys(document, DEFAULT_NEIGHBORS)
-            self.heading: Table = {
+            self.heading: Keys = {
                 "name": _checks.instance("name", document.get("name", ""), str, "text")
             }
             if "delta" in document:
@@ -97,15 +102,15 @@ class PlanFile:
                 raise BadValue(
                     "mechanism", f"must have 1 to {MOST_MECHANISMS} entries, got {count}"
                 )
-            self.entries: dict[str, Table] = {}
+            self.entries: dict[str, Keys] = {}
             for number, table in enumerate(tables, 1):
                 with located(f"mechanism {number}"):
-                    name = _require_name(table.get("name", f"mechanism {number}"))
+                    name = _checks.label("name", table.get("name", f"mechanism {number}"))
                     if name in self.entries:
                         raise BadValue("name", f"{name!r} is taken; give each mechanism its own")
                 self.entries[name] = {key: value for key, value in table.items() if key != "name"}
 
-    def part(self, name: str, changes: Table | None = None) -> Mechanism:
+    def part(self, name: str, changes: Keys | None = None) -> Mechanism:
         with located(f"{self._path}: mechanism {name!r}"):
             entry = self.entries[name] | (changes or {})
             for key in entry:
@@ -123,12 +128,6 @@ class PlanFile:
             raise BadValue("solve", f"must be NAME.KEY for a mechanism of {self._path}{way_out}")
         others = [self.part(other) for other in self.entries if other != name]
         return lambda value: compose(self.part(name, {key: value}), *others)
-
-
-def _require_name(name: object) -> str:
-    if not isinstance(name, str) or not name.strip():
-        raise BadValue("name", _checks.complaint("some text", name))
-    return name
 
 
 def _count_entries(table: object) -> int:

@@ -3,7 +3,7 @@
 import base64
 import io
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from html import escape
 from importlib import resources
@@ -14,14 +14,17 @@ from leakbound._accounting.guarantee import DEFAULT_TOLERANCE, account, ignoring
 from leakbound._accounting.summary import summarise
 from leakbound._errors import BadValue
 from leakbound._files import FilePath, as_path, write_text
+from leakbound._levels import PureDP
+from leakbound._loss.routes import at_most
 from leakbound._mechanisms.base import Composition, Mechanism, compose, require_mechanism
+from leakbound._mechanisms.entries import describe, write_entry
 from leakbound._numerics.bounds import percent_up, text_down, text_up
-from leakbound._plan.document import Table
-from leakbound._plan.entries import write_entry
 from leakbound._plan.plan import Plan
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from leakbound.release import Result
 
 _MOST_LEFT_OUT = 20
 """With more parts than this, accounting for the plan once more without each would be slow."""
@@ -46,10 +49,16 @@ class Contribution:
 class Report:
     """What `report` returns. A notebook shows it as the page."""
 
-    def __init__(self, plan: Plan, delta: float, tolerance: float) -> None:
-        self._plan, self._tolerance = plan, tolerance
+    def __init__(
+        self, plan: Plan, delta: float, tolerance: float, result: "Result | None" = None
+    ) -> None:
+        self._plan, self._tolerance, self._result = plan, tolerance, result
         self._guarantee = account(plan.mechanism, tolerance=tolerance)
         self._summary = summarise(self._guarantee, delta)
+        if result and (cost := vars(result.cost)).get("delta", 0) <= delta and "epsilon" in cost:
+            # A plan meets its cost exactly, which a sum of floats may pass by a rounding.
+            epsilon = at_most(self._summary.epsilon, cost["epsilon"])
+            self._summary = replace(self._summary, epsilon=epsilon)
 
     def save(self, path: FilePath) -> None:
         """Write the page. It needs no other file and no network."""
@@ -66,6 +75,8 @@ class Report:
     def html(self) -> str:
         import jinja2
 
+        from leakbound.release._text import page_keys
+
         environment = jinja2.Environment(
             autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
         )
@@ -76,6 +87,7 @@ class Report:
         return environment.from_string(template).render(
             name=self._plan.name,
             neighbors=mechanism.neighbors,
+            release=self._result and page_keys(self._result),
             summary=self._summary,
             unbounded=self._summary.epsilon.upper == math.inf,
             images={name: _data_url(figure) for name, figure in self._curves().items()},
@@ -105,7 +117,7 @@ class Report:
         contributions = [
             Contribution(
                 name=name,
-                description=_describe(write_entry(part)),
+                description=describe(write_entry(part)),
                 alone=epsilon(part),
                 without=epsilon(*(parts[other] for other in parts if other != name))
                 if 1 < len(parts) <= _MOST_LEFT_OUT
@@ -122,16 +134,29 @@ class Report:
 
 
 def report(
-    release: Mechanism | Plan, *, delta: float | None = None, tolerance: float = DEFAULT_TOLERANCE
+    release: "Mechanism | Plan | Result",
+    *,
+    delta: float | None = None,
+    tolerance: float = DEFAULT_TOLERANCE,
 ) -> Report:
     """A page that a person can read: attacks in plain words, curves, parts and assumptions.
 
-    `delta` is where epsilon is stated, and may be left to a plan that has one.
+    `delta` is where epsilon is stated, and may be left to a plan that has one. The page of a
+    table's result shows its values too, and states epsilon at the delta of its cost.
 
     >>> import leakbound as lb
     >>> "Assumptions" in lb.report(lb.Gaussian(sigma=2), delta=1e-5).html
     True
     """
+    result = None
+    if not isinstance(release, Plan | Mechanism):
+        from leakbound.release import Result
+
+        if isinstance(release, Result):
+            usual = vars(release.cost).get(
+                "delta", 0.0 if isinstance(release.cost, PureDP) else 1e-6
+            )
+            result, release = release, Plan(parts=release._parts(), name=release.name, delta=usual)
     if not isinstance(release, Plan):
         mechanism = require_mechanism("the argument", release)
         parts = (mechanism.parts if isinstance(mechanism, Composition) else ()) or (mechanism,)
@@ -139,21 +164,7 @@ def report(
     if delta is None and release.delta is None:
         raise BadValue("delta", "is needed, such as 1e-5, to say where epsilon is stated")
     delta = _checks.below_one("delta", release.delta if delta is None else delta)
-    return Report(release, delta, tolerance)
-
-
-def _describe(entry: Table) -> str:
-    def shown(value: object) -> str:
-        if isinstance(value, dict):
-            return _describe(value)
-        if isinstance(value, list | tuple):
-            return (
-                f"[{'; '.join(map(shown, value))}]" if len(value) <= 8 else f"[{len(value)} items]"
-            )
-        return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
-
-    (_, kind), *keys = entry.items()
-    return f"{kind} ({', '.join(f'{key} {shown(value)}' for key, value in keys)})"
+    return Report(release, delta, tolerance, result)
 
 
 def _data_url(figure: "Figure") -> str:

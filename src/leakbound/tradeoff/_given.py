@@ -76,6 +76,9 @@ def from_function(function: Callable[[float], float]) -> Curve:
     rates = np.unique(np.concatenate([np.linspace(0, 1, 1501), ends, 1 - ends]).round(13))
     misses = np.array([function(rate) for rate in rates.tolist()], dtype=float)
     _require_trade_off(rates, misses)
+    # A convex function can jump only at an end: at 0, by more than all its later fall allows.
+    if misses[0] - function(1e-300) > 1e-6 + 1e4 * (misses[1] - misses[2]):
+        raise NotATradeOff("not a trade-off function: it is not continuous at fpr 0")
     low = misses - _ROUNDING
     between, heights = lowest_between(rates, low, misses + _ROUNDING)
     xs, ys = np.append(rates, between).tolist(), np.append(low, heights).clip(0, 1).tolist()
@@ -99,18 +102,11 @@ def is_valid(function: Callable[[float], float]) -> bool:
 def _require_trade_off(rates: Floats, misses: Floats) -> None:
     spans = (rates[1:-1] - rates[:-2]) / (rates[2:] - rates[:-2])
     chords = misses[:-2] + spans * (misses[2:] - misses[:-2])
-    # A convex function can jump only at an end: at 0, by more than all its later fall allows.
-    jumps = (
-        rates[1] < 1e-8 < rates[-2]
-        and len(rates) > 1500
-        and (misses[0] - misses[1] > 1e-6 + 1e4 * (misses[1] - misses[2]))
-    )
     for fails, at, fault in (
         (~(misses >= -_ROUNDING), rates, "it is negative or not a number"),
         (misses > 1 - rates + _ROUNDING, rates, "it is above 1 - fpr, which guessing achieves"),
         (np.diff(misses) > _ROUNDING, rates[1:], "it rises"),
         (misses[1:-1] > chords + _ROUNDING, rates[1:-1], "it is not convex"),
-        (np.array([jumps]), rates, "it is not continuous"),
     ):
         if fails.any():
             raise NotATradeOff(f"not a trade-off function: {fault} at fpr {at[fails.argmax()]:g}")

@@ -1,12 +1,13 @@
 """Turn a mechanism into the table that a plan holds for it, and back."""
 
 import inspect
-from collections.abc import Callable, Sequence
-from dataclasses import MISSING, asdict, fields
+from collections.abc import Callable
+from dataclasses import asdict
 from typing import Any
 
 from leakbound import _checks, tradeoff
 from leakbound._errors import BadValue
+from leakbound._keys import Keys, given_keys, keys_of, located, read_tables, require_keys
 from leakbound._levels import LEVEL_KEYS, level_from_keys
 from leakbound._loss.polygon import Polygon, fixed, floats
 from leakbound._mechanisms.base import (
@@ -22,7 +23,6 @@ from leakbound._mechanisms.base import (
 )
 from leakbound._mechanisms.declared import Declared
 from leakbound._neighbors import Neighbors, neighbors_from_keys
-from leakbound._plan.document import Table, located, require_keys
 
 _WRAPPERS: dict[str, tuple[type[Mechanism], str | None]] = {
     "poisson_sampled": (PoissonSampled, "sample_rate"),
@@ -41,23 +41,17 @@ _FAMILIES: dict[str, Callable[..., tradeoff.Curve]] = {
 }
 
 
-def read_tables(name: str, value: object) -> Sequence[Table]:
-    if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
-        raise BadValue(name, "must be a list of tables; in TOML, head each with double brackets")
-    return value
-
-
 def own_keys(kind: str) -> tuple[list[str], list[str]]:
     """The keys of this kind of entry, and those of them that it cannot do without."""
     if kind == "compose":
         return ["parts"], ["parts"]
     if LEAVES[kind] is Declared:
         return [*LEVEL_KEYS, "curve"], []
-    own = [field for field in fields(LEAVES[kind]) if field.name != "neighbors"]
-    return [field.name for field in own], [field.name for field in own if field.default is MISSING]
+    own, required = keys_of(LEAVES[kind])
+    return [key for key in own if key != "neighbors"], required
 
 
-def read_entry(entry: Table, neighbors: Neighbors) -> Mechanism:
+def read_entry(entry: Keys, neighbors: Neighbors) -> Mechanism:
     """`neighbors` are those of the table around this one."""
     common = ["kind", "neighbors", "unit", *_WRAPPERS]
     if "kind" not in entry:
@@ -83,7 +77,7 @@ def read_entry(entry: Table, neighbors: Neighbors) -> Mechanism:
     return mechanism.as_replace() if converted else mechanism
 
 
-def _build(kind: str, keys: Table, neighbors: Neighbors) -> Mechanism:
+def _build(kind: str, keys: Keys, neighbors: Neighbors) -> Mechanism:
     if kind == "compose":
         parts = []
         for number, part in enumerate(read_tables("parts", keys["parts"]), 1):
@@ -101,7 +95,7 @@ def _build(kind: str, keys: Table, neighbors: Neighbors) -> Mechanism:
         return Declared(_read_curve(curve), neighbors=neighbors)
 
 
-def _read_curve(table: Table) -> tradeoff.Curve:
+def _read_curve(table: Keys) -> tradeoff.Curve:
     make = _FAMILIES[_checks.choice("family", table.get("family"), _FAMILIES)]
     parameters = inspect.signature(make).parameters
     required = [name for name, given in parameters.items() if given.default is given.empty]
@@ -109,9 +103,9 @@ def _read_curve(table: Table) -> tradeoff.Curve:
     return make(**{key: value for key, value in table.items() if key != "family"})
 
 
-def write_entry(mechanism: Mechanism) -> Table:
+def write_entry(mechanism: Mechanism) -> Keys:
     """The entry, for a table around it that has the mechanism's own neighbors."""
-    wrappers: Table = {}
+    wrappers: Keys = {}
     inner: Any = mechanism
     for key, (kind, argument) in reversed(_WRAPPERS.items()):
         if isinstance(inner, kind):
@@ -125,16 +119,14 @@ def write_entry(mechanism: Mechanism) -> Table:
         )
         return {"kind": "declared", **keys, **wrappers}
     if isinstance(inner, Leaf):
-        keys = {key: getattr(inner, key) for key in own_keys(inner._kind)[0]}
-        defaults = {field.name: field.default for field in fields(inner)}
-        given = {key: value for key, value in keys.items() if value != defaults[key]}
+        given = {key: value for key, value in given_keys(inner).items() if key != "neighbors"}
         return {"kind": inner._kind, **given, **wrappers}
     # Methods that were called in another order than the keys apply get a table of their own.
     parts = inner.parts if isinstance(inner, Composition) else [inner]
     return {"kind": "compose", **wrappers, "parts": [write_entry(part) for part in parts]}
 
 
-def _write_curve(curve: tradeoff.Curve) -> Table:
+def _write_curve(curve: tradeoff.Curve) -> Keys:
     if curve._source:
         return dict(curve._source)
     # Each vertex is rounded down to floats, which can only lower the curve.
@@ -143,3 +135,19 @@ def _write_curve(curve: tradeoff.Curve) -> Table:
     )
     points = {floats(a).lower: floats(b).lower for a, b in rounded.vertices} | {1.0: 0.0}
     return {"family": "points", "fpr": list(points), "fnr": list(points.values())}
+
+
+def describe(entry: Keys) -> str:
+    """One line of text."""
+
+    def shown(value: object) -> str:
+        if isinstance(value, dict):
+            return describe(value)
+        if isinstance(value, list | tuple):
+            return (
+                f"[{'; '.join(map(shown, value))}]" if len(value) <= 8 else f"[{len(value)} items]"
+            )
+        return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+    (_, kind), *keys = entry.items()
+    return f"{kind} ({', '.join(f'{key} {shown(value)}' for key, value in keys)})"

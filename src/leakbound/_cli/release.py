@@ -1,0 +1,81 @@
+"""`leakbound release`: publish statistics from a table, under a ledger's budget."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from leakbound._cli.options import AsJson, PlanPath, ReportPath, require_output
+from leakbound._cli.output import print_json, say
+from leakbound._errors import BadArgument, BadValue
+from leakbound._keys import located
+from leakbound._ledger.ledger import Ledger
+from leakbound._levels import level_text
+from leakbound._report.report import report as make_report
+
+
+def release(
+    plan: PlanPath,
+    ledger: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The budget that pays for the release.")
+    ] = None,
+    data: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The table, in place of the plan's path.")
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show the noise, but read no row and spend nothing.")
+    ] = False,
+    output: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="FILE", help="Also write the result as .csv or .json; may be repeated."
+        ),
+    ] = None,
+    report: ReportPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """Publish the statistics of a plan from a table, and charge them to a ledger.
+
+    Running the same plan again shows the stored result, at no cost.
+
+    \b
+    Examples:
+      leakbound release examples/spending.toml --dry-run
+      leakbound ledger init budget.db --epsilon 3 --delta 1e-5 --unit person
+      leakbound release examples/spending.toml --ledger budget.db --output spending.csv
+    """
+    from leakbound._plan.release_plan import read_release_plan
+
+    loaded = read_release_plan(plan, data)
+    inputs = [plan, ledger, loaded.data]
+    for path in output or ():
+        require_output("output", path, (".csv", ".json"), inputs)
+    require_output("report", report, (".html", ".htm"), inputs)
+    book = Ledger.open(ledger) if ledger else None
+    with located(str(plan)):
+        design = loaded.table._design(loaded.queries, loaded.cost)
+        if book:
+            book._require_neighbors(design.neighbors)
+        if dry_run:
+            result = design.result(loaded.name, None)
+    if not dry_run:
+        if book is None:
+            raise BadValue(
+                "ledger", "is needed; make one with `leakbound ledger init`, or try --dry-run"
+            )
+        if loaded.data is None:
+            raise BadArgument(f"{plan}: data: path is missing; add it, or give --data")
+        result = loaded.table._release(design, book, loaded.name)
+
+    if as_json:
+        print_json(result._keys())
+    else:
+        print(result)
+    if result.status == "stored":
+        say(f"{result.name!r} was released before: this is its stored result, at no further cost")
+    if book:
+        say(f"left in {ledger}: {level_text(book.remaining)}")
+    for path in output or ():
+        result.save(path)
+    if report:
+        make_report(result).save(report)

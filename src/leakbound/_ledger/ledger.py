@@ -1,0 +1,240 @@
+"""Admit charges by a rule that adds them up, and keep the results that they paid for."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from fractions import Fraction
+from typing import Self
+
+from leakbound import _checks
+from leakbound._errors import BadArgument, BadValue, BudgetExceeded, LedgerError, NeighborMismatch
+from leakbound._files import FilePath, as_path
+from leakbound._keys import Keys
+from leakbound._ledger import store
+from leakbound._ledger.costs import cost_of, cost_of_plan, level_of
+from leakbound._levels import Amounts, Level, amounts_of, level_from_keys, level_text
+from leakbound._mechanisms.base import Mechanism, require_mechanism
+from leakbound._mechanisms.entries import describe, write_entry
+from leakbound._neighbors import DEFAULT_NEIGHBORS, Neighbors
+
+_LONGEST_DESCRIPTION = 2000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Charge:
+    """One entry of a ledger. `pending` marks a release that was paid for and not completed."""
+
+    name: str
+    time: str
+    cost: Level
+    description: str
+    pending: bool
+
+
+class Ledger:
+    """A budget in a file. Any number of processes may share it, and none can overspend it.
+
+    Costs add up, which stays sound when later releases are chosen in the light of earlier ones.
+    There are no refunds.
+
+    >>> import tempfile, leakbound as lb
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     ledger = lb.Ledger.create(f"{folder}/budget.db", budget=lb.PureDP(epsilon=1))
+    ...     _ = ledger.charge(lb.Laplace(scale=10).repeated(3), name="counts")
+    ...     ledger.remaining
+    PureDP(epsilon=0.7)
+    """
+
+    def __init__(self, path: FilePath) -> None:
+        # The process may change its directory later.
+        self._path = as_path(path).absolute()
+        with store.transaction(self._path, thorough=True) as file:
+            self._terms = file.terms
+        terms = json.loads(self._terms)
+        self._budget = level_from_keys(terms["budget"])
+        self._neighbors = Neighbors(**terms["neighbors"])
+
+    @classmethod
+    def create(
+        cls, path: FilePath, *, budget: Level, neighbors: Neighbors = DEFAULT_NEIGHBORS
+    ) -> Self:
+        """Make a new file. An existing one is refused."""
+        if not isinstance(budget, Level):
+            wanted = "a level, such as lb.ApproxDP(epsilon=3, delta=1e-5)"
+            raise BadValue("budget", _checks.complaint(wanted, budget))
+        _checks.instance("neighbors", neighbors, Neighbors, "like lb.Neighbors.add_remove()")
+        store.create(
+            as_path(path), json.dumps({"budget": vars(budget), "neighbors": vars(neighbors)})
+        )
+        return cls(path)
+
+    @classmethod
+    def open(cls, path: FilePath) -> Self:
+        """Use an existing file. A missing, damaged or newer one is refused, and left untouched."""
+        return cls(path)
+
+    @property
+    def budget(self) -> Level:
+        """The guarantee for all that is ever charged here, and so the level to publish."""
+        return self._budget
+
+    @property
+    def neighbors(self) -> Neighbors:
+        return self._neighbors
+
+    @property
+    def charges(self) -> tuple[Charge, ...]:
+        return self._statement()[0]
+
+    @property
+    def spent(self) -> Level:
+        """The sum of the charges, rounded up."""
+        return self._statement()[1]
+
+    @property
+    def remaining(self) -> Level:
+        """The largest cost that still fits, rounded down."""
+        return self._statement()[2]
+
+    def charge(self, mechanism: Mechanism, *, name: str, delta: float | None = None) -> Charge:
+        """Pay for a release before making it, or raise `BudgetExceeded`.
+
+        Against a budget of epsilon and delta, it costs `delta` (by default 0) and its epsilon
+        there. Each name can be charged once.
+        """
+        self._require_neighbors(require_mechanism("the argument", mechanism).neighbors)
+        cost = cost_of(mechanism, self._budget, delta)
+        with self._transaction(writing=True) as file:
+            if self._find(file, name):
+                raise BadValue("name", f"{name!r} was charged already; a new release needs its own")
+            return self._shown(self._add(file, name, cost, mechanism, None))
+
+    def __repr__(self) -> str:
+        return f"Ledger.open({str(self._path)!r})"
+
+    def _release(
+        self,
+        name: str,
+        plan: Keys,
+        declared: Level,
+        mechanism: Callable[[], Mechanism],
+        prepare: Callable[[], Callable[[], Keys]],
+    ) -> tuple[Keys, bool]:
+        """The one result of a named plan, and whether an earlier run had stored it.
+
+        `prepare` reads the data and may refuse them, at no cost. What it returns draws the noise.
+        Whichever process first stores a result wins, and the others' draws are never seen.
+        """
+        plan = json.loads(json.dumps(plan))
+        with self._transaction() as file:
+            if (result := self._stored(file, name, plan)) is not None:
+                return result, True
+        cost = cost_of_plan(mechanism(), declared, self._budget)
+        with self._transaction() as file:
+            self._needs_charge(file, name, plan, cost)
+        draw = prepare()
+        with self._transaction(writing=True) as file:
+            if self._needs_charge(file, name, plan, cost):
+                self._add(file, name, cost, mechanism(), file.keep(json.dumps(plan)))
+        text = json.dumps(draw(), allow_nan=False)
+        with self._transaction(writing=True) as file:
+            if (result := self._stored(file, name, plan)) is not None:
+                return result, True
+            file.set_result(name, text)
+        return json.loads(text), False
+
+    def _stored(self, file: store.Transaction, name: str, plan: Keys) -> Keys | None:
+        if not (record := self._find(file, name)):
+            return None
+        if not record.plan_digest or json.loads(file.text(record.plan_digest)) != plan:
+            raise BadValue(
+                "name",
+                f"{name!r} was charged for another plan; give this one a new name",
+                str(self._path),
+            )
+        return json.loads(file.text(record.result_digest)) if record.result_digest else None
+
+    def _needs_charge(self, file: store.Transaction, name: str, plan: Keys, cost: Amounts) -> bool:
+        if not (record := self._find(file, name)):
+            self._require_room(file, name, cost)
+            return True
+        paid = _amounts(record)
+        if self._stored(file, name, plan) is None and any(cost[key] > paid[key] for key in cost):
+            raise BadArgument(f"{name!r} now costs more than was paid for it; give it a new name")
+        return False
+
+    def _add(
+        self, file: store.Transaction, name: str, cost: Amounts, what: Mechanism, plan: str | None
+    ) -> store.Record:
+        self._require_room(file, name, cost)
+        record = store.Record(
+            name=name,
+            time=datetime.now(UTC).isoformat(timespec="seconds"),
+            cost=json.dumps({key: str(amount) for key, amount in cost.items()}),
+            description=describe(write_entry(what))[:_LONGEST_DESCRIPTION],
+            plan_digest=plan,
+            result_digest=None,
+        )
+        file.add(record)
+        return record
+
+    def _require_room(self, file: store.Transaction, name: str, cost: Amounts) -> None:
+        left = self._left(file.records())
+        if any(cost[key] > left[key] for key in left):
+            raise BudgetExceeded(
+                f"{name!r} costs {level_text(level_of(cost, self._budget, 'upper'))}, but only "
+                f"{level_text(level_of(left, self._budget, 'lower'))} is left in {self._path}; "
+                "nothing was charged"
+            )
+
+    def _require_neighbors(self, neighbors: Neighbors) -> None:
+        if neighbors != self._neighbors:
+            raise NeighborMismatch(
+                f"the ledger hides {self._neighbors}, but this release hides {neighbors}; "
+                "describe it with the ledger's neighbors and unit"
+            )
+
+    def _find(self, file: store.Transaction, name: str) -> store.Record | None:
+        _checks.label("name", name)
+        return next((record for record in file.records() if record.name == name), None)
+
+    def _left(self, records: list[store.Record]) -> Amounts:
+        costs = [_amounts(record) for record in records]
+        return {
+            key: whole - sum(cost[key] for cost in costs)
+            for key, whole in amounts_of(self._budget).items()
+        }
+
+    def _statement(self) -> tuple[tuple[Charge, ...], Level, Level]:
+        """The charges, their sum and the rest, all at one moment."""
+        with self._transaction() as file:
+            records = file.records()
+        left = self._left(records)
+        spent = {key: whole - left[key] for key, whole in amounts_of(self._budget).items()}
+        return (
+            tuple(map(self._shown, records)),
+            level_of(spent, self._budget, "upper"),
+            level_of(left, self._budget, "lower"),
+        )
+
+    def _shown(self, record: store.Record) -> Charge:
+        return Charge(
+            name=record.name,
+            time=record.time,
+            cost=level_of(_amounts(record), self._budget, "upper"),
+            description=record.description,
+            pending=bool(record.plan_digest and not record.result_digest),
+        )
+
+    @contextmanager
+    def _transaction(self, *, writing: bool = False) -> Iterator[store.Transaction]:
+        with store.transaction(self._path, writing=writing) as file:
+            if file.terms != self._terms:
+                raise LedgerError(f"{self._path}: is now another ledger; open it again")
+            yield file
+
+
+def _amounts(record: store.Record) -> Amounts:
+    return {key: Fraction(text) for key, text in json.loads(record.cost).items()}

@@ -1,0 +1,70 @@
+"""Release plans: a table, a cost and queries, in one TOML or JSON file."""
+
+import inspect
+from dataclasses import dataclass
+from pathlib import Path
+
+from leakbound import _checks
+from leakbound._errors import BadValue
+from leakbound._keys import Keys, keys_of, located, read_tables, require_keys
+from leakbound._levels import LEVEL_KEYS, Level, level_from_keys
+from leakbound._neighbors import DEFAULT_NEIGHBORS, neighbors_from_keys
+from leakbound._plan.document import read_document
+from leakbound.release import Query, Table
+from leakbound.release._query import KINDS
+
+_PLAN_KEYS = ("format", "name", "data", "cost", "query")
+_TABLE_KEYS = tuple(inspect.signature(Table).parameters)[2:]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReleasePlan:
+    name: str
+    data: Path | None
+    table: Table
+    cost: Level
+    queries: list[Query]
+
+
+def read_release_plan(path: Path, data: Path | None = None) -> ReleasePlan:
+    """`data` takes the place of the plan's own path, which is relative to the plan."""
+    document = read_document(path)
+    with located(str(path)):
+        if "mechanism" in document:
+            raise BadValue(
+                "mechanism", "belongs in a plan for `leakbound account`, not in this one"
+            )
+        require_keys(document, _PLAN_KEYS, ["name", "cost", "query"])
+        source, cost = (
+            _checks.instance(key, document.get(key, {}), dict, f"a table, headed [{key}]")
+            for key in ("data", "cost")
+        )
+        with located("data"):
+            require_keys(source, ["path", "unit", "neighbors", *_TABLE_KEYS])
+            if data is None and "path" in source:
+                data = path.parent / Path(_checks.label("path", source["path"])).expanduser()
+            table = Table(
+                data or "",
+                neighbors=neighbors_from_keys(source, DEFAULT_NEIGHBORS),
+                **{key: source[key] for key in _TABLE_KEYS if key in source},
+            )
+        with located("cost"):
+            require_keys(cost, LEVEL_KEYS)
+            level = level_from_keys(cost)
+        queries = []
+        for number, entry in enumerate(read_tables("query", document["query"]), 1):
+            name = entry.get("name")
+            with located(f"query {name[:80]!r}" if isinstance(name, str) else f"query {number}"):
+                queries.append(_read_query(entry))
+        name = _checks.label("name", document["name"])
+    return ReleasePlan(name=name, data=data, table=table, cost=level, queries=queries)
+
+
+def _read_query(entry: Keys) -> Query:
+    if "kind" not in entry:
+        every_key = dict.fromkeys(key for kind in KINDS.values() for key in keys_of(kind)[0])
+        require_keys(entry, ["kind", *every_key], ["kind"])
+    kind = KINDS[_checks.choice("kind", entry["kind"], KINDS)]
+    own, required = keys_of(kind)
+    require_keys(entry, ["kind", *own], required)
+    return kind(**{key: value for key, value in entry.items() if key != "kind"})

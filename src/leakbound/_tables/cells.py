@@ -1,0 +1,179 @@
+"""Read each cell by itself, and refuse a table whose numbers or dates are in doubt."""
+
+from collections.abc import Sequence
+from enum import IntEnum
+
+from leakbound._errors import BadData
+from leakbound._tables.columns import EPOCH, WHOLE_NUMBER, Column, Raw, Reading, plain_text
+from leakbound._tables.database import Database, quoted
+
+CLEAN = "clean"
+"""The relation with the columns as c0, c1 and so on. A missing cell is null, and none is NaN."""
+
+_MISSING = "('', 'na', 'nan', 'n/a', '#n/a', 'null', 'none', '<na>', '\\n')"
+_MISSING_IDS = ("NA", "NaN", "nan", "N/A", "#N/A", "NULL", "null", "None", "<NA>", "\\N")
+_GAPS = " '\u2019\u00a0\u202f"
+_WITH_POINT = f"[+-]?[1-9][0-9]{{0,2}}([,{_GAPS}][0-9]{{2,3}})*[,{_GAPS}][0-9]{{3}}(\\.[0-9]*)?"
+_WITH_COMMA = f"[+-]?[1-9][0-9]{{0,2}}([.{_GAPS}][0-9]{{3}})+(,[0-9]*)?"
+_INTEGERS = {f"{sign}{size}INT" for sign in ("", "U") for size in ("TINY", "SMALL", "BIG", "HUGE")}
+_INTEGERS |= {"INTEGER", "UINTEGER"}
+
+
+class _Form(IntEnum):
+    """What a cell of text shows about how the numbers of its column are written."""
+
+    NOTHING = 0
+    UNREADABLE = 1
+    POINT = 2
+    COMMA = 3
+    EITHER_POINT = 4
+    EITHER_COMMA = 5
+
+
+def load(database: Database, raw: Raw, columns: Sequence[Column], reading: Reading) -> None:
+    """Make `CLEAN`, with a row for each of the raw ones, in order."""
+    inner, outer = ["*"], ["blank, odd"]
+    for at, (column, stored) in enumerate(zip(columns, raw.types, strict=True)):
+        cell = f"r{at}"
+        if column.kind in ("text", "id"):
+            as_is = stored in _INTEGERS and column.kind == "id" and not reading.missing
+            inner.append(f"{cell if as_is else _text(cell, stored)} AS t{at}")
+            absent = [plain_text(mark) for mark in reading.missing]
+            absent += _MISSING_IDS if column.kind == "id" and not as_is else ()
+            present = f"t{at} NOT IN ({', '.join(map(quoted, absent))})" if absent else "true"
+            outer.append(f"CASE WHEN {present} THEN t{at} END AS c{at}")
+        elif not _is_parsed(column, stored):
+            # As a double, the single-precision 0.1 would no longer be the 0.1 of a plan.
+            exact = f"CAST({cell} AS VARCHAR)" if stored == "FLOAT" else cell
+            outer.append(f"{_present(f'CAST({exact} AS DOUBLE)', reading)} AS c{at}")
+        else:
+            text = f"CAST({cell} AS VARCHAR)"
+            if column.kind == "date":
+                inner.append(f"{_date(text)} AS p{at}, NULL::DOUBLE AS q{at}")
+            else:
+                inner.append(f"{_by_point(text)} AS p{at}, {_by_comma(text)} AS q{at}")
+            value, form = _value_and_form(text, f"p{at}", f"q{at}", column, raw, reading)
+            outer.append(f"{value} AS c{at}, {form} AS f{at}")
+    select = f"SELECT {', '.join(outer)} FROM (SELECT {', '.join(inner)} FROM ({raw.sql}))"
+    is_text = raw.delimiter or any(map(_is_parsed, columns, raw.types))
+    database.rows(f"CREATE OR REPLACE TEMP {'TABLE' if is_text else 'VIEW'} loaded AS {select}")
+    database.rows(f"CREATE OR REPLACE TEMP VIEW {CLEAN} AS SELECT * FROM loaded WHERE NOT blank")
+
+
+def check(database: Database, raw: Raw, columns: Sequence[Column], reading: Reading) -> None:
+    for at, (column, stored) in enumerate(zip(columns, raw.types, strict=True)):
+        if _is_parsed(column, stored):
+            firsts = database.rows(f"SELECT f{at}, min(rowid) FROM loaded GROUP BY 1")
+            if fault := _first_fault(dict(firsts), column, raw, reading):
+                raise BadData(f"{raw.place(fault[0])}, column {column.name!r}: {fault[1]}")
+
+
+def _first_fault(
+    firsts: dict[int, int], column: Column, raw: Raw, reading: Reading
+) -> tuple[int, str] | None:
+    if _Form.UNREADABLE in firsts and reading.unreadable == "refuse":
+        wanted = "a number" if column.kind == "number" else "a date like 2026-12-31"
+        return firsts[_Form.UNREADABLE], (
+            f"has text that is not {wanted}; correct it, list it under `missing`, "
+            'or set unreadable = "missing"'
+        )
+    shown = {form for form in (_Form.POINT, _Form.COMMA) if form in firsts}
+    usual = {_Form.COMMA} if raw.delimiter == ";" else set()
+    for form, read_as, assumed in (
+        (_Form.EITHER_POINT, _Form.POINT, usual or {_Form.POINT}),
+        (_Form.EITHER_COMMA, _Form.POINT if raw.delimiter == "," else _Form.COMMA, usual),
+    ):
+        if form in firsts and (shown or assumed) != {read_as}:
+            mark = "point" if form == _Form.EITHER_POINT else "comma"
+            return firsts[form], (
+                f"has a number whose {mark} could mark decimals or thousands; "
+                'say which mark is for decimals with decimal = "." or decimal = ","'
+            )
+    return None
+
+
+def _is_parsed(column: Column, stored: str) -> bool:
+    """Whether the column's numbers or dates are read from text."""
+    is_number = stored.partition("(")[0] in {*_INTEGERS, "BOOLEAN", "FLOAT", "DOUBLE", "DECIMAL"}
+    return column.kind == "date" or (column.kind == "number" and not is_number)
+
+
+def _trimmed(text: str) -> str:
+    return rf"regexp_replace({text}, '^[\s\pZ]+|[\s\pZ]+$', '', 'g')"
+
+
+def _text(cell: str, stored: str) -> str:
+    if stored in ("FLOAT", "DOUBLE"):
+        cell = f"CASE WHEN {cell} = 0 THEN 0 WHEN NOT isnan({cell}) THEN {cell} END"
+    text = f"CAST({cell} AS VARCHAR)"
+    if stored.startswith("TIMESTAMP"):
+        text = f"regexp_replace({text}, ' 00:00:00$', '')"
+    tidied = rf"nullif(regexp_replace(nfc_normalize({_trimmed(text)}), '{WHOLE_NUMBER}', '\1'), '')"
+    # Most cells are ASCII with no space, comma or point, and need none of that.
+    return rf"CASE WHEN regexp_full_match({text}, '[!-+\-/-~]+') THEN {text} ELSE {tidied} END"
+
+
+def _present(number: str, reading: Reading) -> str:
+    marks = ["nan", *(repr(mark) for mark in reading.missing if isinstance(mark, float))]
+    for mark in marks:
+        number = f"nullif({number}, '{mark}'::DOUBLE)"
+    return number
+
+
+def _signed(text: str) -> str:
+    return f"replace({_trimmed(text)}, '\u2212', '-')"
+
+
+def _ungrouped(text: str, pattern: str, mark: str) -> str:
+    """The digits of a number that has its thousands marked, and any other text as it is."""
+    digits = f"regexp_replace({text}, {quoted(f'[{mark}{_GAPS}]')}, '', 'g')"
+    return f"CASE WHEN regexp_full_match({text}, {quoted(pattern)}) THEN {digits} ELSE {text} END"
+
+
+def _by_point(text: str) -> str:
+    """The number, if a point marks decimals. The cheap tests come first."""
+    plain = _ungrouped(_signed(text), _WITH_POINT, ",")
+    return f"""coalesce(TRY_CAST({text} AS DOUBLE), CASE
+        WHEN contains({text}, ',') AND {text} NOT LIKE '%,___%' THEN NULL
+        WHEN lower({_trimmed(text)}) IN ('true', 'false') THEN contains(lower({text}), 't')::DOUBLE
+        ELSE TRY_CAST({plain} AS DOUBLE) END)"""
+
+
+def _by_comma(text: str) -> str:
+    plain = _ungrouped(_signed(text), _WITH_COMMA, ".")
+    careful = f"TRY_CAST(replace(replace({plain}, '.', '?'), ',', '.') AS DOUBLE)"
+    return f"""CASE WHEN NOT contains({text}, '.')
+        THEN coalesce(TRY_CAST(replace({text}, ',', '.') AS DOUBLE), {careful})
+        WHEN {text} LIKE '%.___%' THEN {careful} END"""
+
+
+def _date(text: str) -> str:
+    day = f"regexp_extract({_trimmed(text)}, '^([0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}})([ T]|$)', 1)"
+    return f"(TRY_CAST({day} AS DATE) - DATE '{EPOCH}')::DOUBLE"
+
+
+def _value_and_form(
+    text: str, by_point: str, by_comma: str, column: Column, raw: Raw, reading: Reading
+) -> tuple[str, str]:
+    has_point, has_comma = f"contains({text}, '.')", f"contains({text}, ',')"
+    if reading.decimal == "." or column.kind == "date":
+        value, form = by_point, f"{_Form.NOTHING:d}"
+    elif reading.decimal == ",":
+        value = f"CASE WHEN {has_point} OR {has_comma} THEN {by_comma} ELSE {by_point} END"
+        form = f"{_Form.NOTHING:d}"
+    else:
+        value = f"coalesce({by_point}, {by_comma})"
+        if raw.delimiter != ",":
+            value = f"coalesce(CASE WHEN {has_comma} THEN {by_comma} END, {value})"
+        form = f"""CASE WHEN NOT ({has_point} OR {has_comma}) THEN {_Form.NOTHING:d}
+            WHEN {by_comma} IS NULL THEN {_Form.POINT:d}
+            WHEN {by_point} IS NULL THEN {_Form.COMMA:d}
+            WHEN {has_point} THEN {_Form.EITHER_POINT:d} ELSE {_Form.EITHER_COMMA:d} END"""
+    marks = ", ".join(quoted(mark.strip()) for mark in reading.missing if isinstance(mark, str))
+    marked = f"{_trimmed(text)} IN ({marks})" if marks else "false"
+    form = f"""CASE WHEN {text} IS NULL OR {marked} THEN {_Form.NOTHING:d}
+        WHEN {value} IS NOT NULL THEN {form}
+        WHEN lower({_trimmed(text)}) IN {_MISSING} THEN {_Form.NOTHING:d}
+        ELSE {_Form.UNREADABLE:d} END::TINYINT"""
+    value = f"CASE WHEN NOT {marked} THEN {value} END"
+    return _present(value, reading) if column.kind == "number" else value, form

@@ -1,0 +1,76 @@
+"""An embedded DuckDB that stays within its memory, off the network, and quiet about the data."""
+
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from leakbound._errors import BadData, LeakboundError
+from leakbound._progress import progress
+
+MEMORY_LIMIT = "2.5GB"
+"""Beyond it, work spills to the scratch folder."""
+
+
+class Unparsable(BadData):
+    """DuckDB could not read its input. Its own message is dropped, since it quotes the data."""
+
+
+class Database:
+    dialect = "duckdb"
+
+    def __init__(self, connection: duckdb.DuckDBPyConnection, scratch: Path) -> None:
+        self.connection = connection
+        self.scratch = scratch
+
+    def rows(self, sql: str, task: str = "Reading the table") -> list[tuple[Any, ...]]:
+        try:
+            with progress(task, lambda: self.connection.query_progress() / 100):
+                return self.connection.execute(sql).fetchall()
+        except duckdb.Error as error:
+            if isinstance(error, duckdb.OutOfMemoryException) or "No space left" in str(error):
+                raise LeakboundError(
+                    f"ran out of memory, or of space in {self.scratch.parent}; "
+                    "point TMPDIR at a larger disk"
+                ) from None
+            if isinstance(error, duckdb.InterruptException):
+                raise KeyboardInterrupt from None
+            raise Unparsable(
+                f"is damaged, or of a kind that cannot be read ({type(error).__name__})"
+            ) from None
+        except RuntimeError as error:
+            if isinstance(error.__cause__ or error.__context__, KeyboardInterrupt):
+                raise KeyboardInterrupt from None
+            raise
+
+
+@contextmanager
+def open_database() -> Iterator[Database]:
+    """Its scratch folder may hold private rows: only this user can read it, and it is removed."""
+    with tempfile.TemporaryDirectory(prefix="leakbound-") as folder:
+        settings: dict[str, Any] = {
+            "memory_limit": MEMORY_LIMIT,
+            "temp_directory": str(Path(folder, "spill")),
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+        }
+        with closing(duckdb.connect(config=settings)) as connection:
+            connection.execute(
+                "SET python_enable_replacements = false;"
+                "SET enable_progress_bar = true; SET enable_progress_bar_print = false"
+            )
+            yield Database(connection, Path(folder))
+
+
+def quoted(text: str) -> str:
+    """A string literal."""
+    return "'" + text.replace("'", "''") + "'"
+
+
+def quoted_path(path: Path) -> str:
+    """A literal for exactly this local file, which DuckDB would otherwise take as a pattern."""
+    return quoted(re.sub(r"[*?\[]", r"[\g<0>]", str(path.absolute())))

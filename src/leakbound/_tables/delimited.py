@@ -1,0 +1,247 @@
+"""CSV and TSV files.
+
+DuckDB reads a file in which every line is one row. Anything else goes through Python's parser,
+which either names the fault or writes the rows out again plainly.
+"""
+
+import codecs
+import csv
+import gzip
+import io
+import re
+import shutil
+import zlib
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice, zip_longest
+from pathlib import Path
+
+from leakbound._errors import BadData
+from leakbound._files import decoding
+from leakbound._progress import progress
+from leakbound._tables import cells
+from leakbound._tables.columns import (
+    MOST_TITLE_ROWS,
+    Column,
+    Raw,
+    Reading,
+    find_columns,
+    rank_as_header,
+)
+from leakbound._tables.database import Database, Unparsable, quoted, quoted_path
+
+_DELIMITERS = ",;\t|"
+_NO_DELIMITER = "\x1f"
+_CHUNK = 1 << 22
+
+
+@dataclass(frozen=True)
+class _Header:
+    line: int
+    delimiter: str
+    names: list[str]
+
+
+def load_delimited(
+    database: Database, path: Path, columns: Sequence[Column], reading: Reading
+) -> Raw:
+    path, lines = _as_utf8(path, reading.encoding, database.scratch / "decoded.csv")
+    header = _find_header(path, columns)
+    positions = find_columns(header.names, columns)
+    filled = (
+        rf"coalesce(regexp_matches(a{at}, '[^\s\pZ]'), false)" for at in range(len(header.names))
+    )
+    # A blank row has no id, and is dropped for that.
+    blank = (
+        "false"
+        if any(column.kind == "id" for column in columns)
+        else f"NOT ({' OR '.join(filled)})"
+    )
+    # The two parsers may differ on a quote that does not start its cell.
+    odd = " OR ".join(["false", *(f"""contains(a{at}, '"')""" for at in positions)])
+    source = _read_csv(path, len(header.names), header.delimiter, header.line)
+    raw = Raw(
+        sql=_select(positions, source, blank, odd),
+        types=["VARCHAR"] * len(columns),
+        place=lambda row: f"line {header.line + 1 + row}",
+        delimiter=header.delimiter,
+    )
+    try:
+        cells.load(database, raw, columns, reading)
+        ((rows, is_odd),) = database.rows("SELECT count(*), bool_or(odd) FROM loaded")
+        if rows == lines - header.line and not is_odd:
+            return raw
+    except Unparsable:
+        pass
+    with path.open(encoding="utf-8-sig") as file, progress("Checking the file line by line"):
+        raw = rewritten(database, _records(file, header), positions, header.delimiter)
+    cells.load(database, raw, columns, reading)
+    return raw
+
+
+def rewritten(
+    database: Database,
+    records: Iterable[tuple[int, Sequence[str]]],
+    positions: Sequence[int],
+    delimiter: str,
+) -> Raw:
+    """These cells of each numbered record that is not blank, by way of a plain file."""
+    path, numbers = database.scratch / "rewritten.csv", array("q")
+    with path.open("w", encoding="utf-8", errors="replace", newline="") as file:
+        writer = csv.writer(file, quoting=csv.QUOTE_ALL, lineterminator="\n")
+        for number, record in records:
+            if any(map(str.strip, record)):
+                numbers.append(number)
+                writer.writerow([*(record[at] if at < len(record) else "" for at in positions), 0])
+    source = _read_csv(path, len(positions) + 1, ",", 0)
+    return Raw(
+        sql=_select(range(len(positions)), source, "false", "false"),
+        types=["VARCHAR"] * len(positions),
+        place=lambda row: f"line {numbers[row]}",
+        delimiter=delimiter,
+    )
+
+
+def _select(positions: Iterable[int], source: str, blank: str, odd: str) -> str:
+    chosen = "".join(f"a{at} AS r{index}, " for index, at in enumerate(positions))
+    return f"SELECT {chosen}{blank} AS blank, {odd} AS odd FROM {source}"
+
+
+def _read_csv(path: Path, width: int, delimiter: str, skip: int) -> str:
+    types = ", ".join(f"a{at}: 'VARCHAR'" for at in range(width))
+    return f"""read_csv({quoted_path(path)}, auto_detect = false, header = false, skip = {skip},
+        delim = {quoted(delimiter)}, quote = '"', escape = '"', strict_mode = true,
+        compression = 'none', hive_partitioning = false, columns = {{{types}}})"""
+
+
+def _as_utf8(path: Path, encoding: str | None, copy: Path) -> tuple[Path, int]:
+    """The file or a decoded copy, and its number of lines up to the last that is not empty."""
+    if not encoding and (lines := _count_lines(path)) is not None:
+        return path, lines
+    try:
+        with path.open("rb") as file, progress("Decoding the file"):
+            is_packed = file.peek(2).startswith(b"\x1f\x8b")
+            stream = io.BufferedReader(gzip.GzipFile(fileobj=file)) if is_packed else file
+            with decoding(stream, encoding) as text, copy.open("w", encoding="utf-8") as decoded:
+                shutil.copyfileobj(text, decoded, _CHUNK)
+    except (EOFError, gzip.BadGzipFile, zlib.error):
+        raise BadData("is a gzip file that is cut short or damaged") from None
+    except UnicodeError:
+        lines = None
+    else:
+        lines = _count_lines(copy)
+    if lines is None:
+        raise BadData("is not text in a known encoding; save it as UTF-8, or give its `encoding`")
+    return copy, lines
+
+
+def _count_lines(path: Path) -> int | None:
+    """None unless the file is UTF-8 text."""
+    decoder, breaks, trailing = codecs.getincrementaldecoder("utf-8")(), 0, 0
+    with path.open("rb") as file:
+        try:
+            while chunk := file.read(_CHUNK):
+                decoder.decode(chunk)
+                if b"\0" in chunk:
+                    return None
+                end = len(chunk.rstrip(b"\r\n"))
+                breaks += chunk.count(b"\n")
+                trailing = chunk.count(b"\n", end) + (0 if end else trailing)
+            decoder.decode(b"", final=True)
+        except UnicodeDecodeError:
+            return None
+    return breaks - trailing + 1
+
+
+def _find_header(path: Path, columns: Sequence[Column]) -> _Header:
+    with path.open(encoding="utf-8-sig") as file:
+        first = islice(iter(lambda: file.readline(100_000), ""), MOST_TITLE_ROWS)
+        lines = [(number, line) for number, line in enumerate(first, 1) if line.strip()]
+    headers = []
+    for number, line in lines:
+        splits = [
+            _Header(number, mark, next(csv.reader([line], delimiter=mark, skipinitialspace=True)))
+            for mark in (_NO_DELIMITER, *_DELIMITERS)
+            if mark in line or mark == _NO_DELIMITER
+        ]
+        # Excel's own note of the delimiter is no header.
+        if not re.fullmatch(r"sep=.\s*", line):
+            headers.append(
+                max(splits, key=lambda h: (rank_as_header(h.names, (), columns)[:1], len(h.names)))
+            )
+    ranks = [
+        rank_as_header(this.names, after.names if after else (), columns)
+        for this, after in zip_longest(headers, headers[1:])
+    ]
+    if not any(ranks):
+        raise BadData("is empty; it needs a header that names its columns")
+    return headers[ranks.index(max(ranks))]
+
+
+def _records(file: Iterable[str], header: _Header) -> Iterator[tuple[int, list[str]]]:
+    """Each record after the header, with the line on which it starts."""
+    held: list[str] = []
+
+    def lines() -> Iterator[str]:
+        for line in islice(file, header.line, None):
+            # Old DOS programs end a file with Ctrl-Z.
+            held.append(line.rstrip("\x1a"))
+            yield held[-1]
+
+    number, width = header.line + 1, len(header.names)
+    try:
+        for record in csv.reader(
+            lines(), delimiter=header.delimiter, skipinitialspace=True, strict=True
+        ):
+            if len(record) != width or len(held) > 1:
+                _require_one_row(record, held, number, header)
+            yield number, record
+            number += len(held)
+            held.clear()
+    except csv.Error:
+        raise BadData(_broken_quote("".join(held), number, header)) from None
+
+
+def _require_one_row(record: list[str], lines: list[str], number: int, header: _Header) -> None:
+    width = len(header.names)
+    lacks_cells = any(map(str.strip, header.names[len(record) :])) and any(map(str.strip, record))
+    if lacks_cells or any(map(str.strip, record[width:])):
+        raise BadData(_wrong_width(number, len(record), header))
+    # Two stray quotes make a valid cell of everything between them.
+    are_rows = all(line.count(header.delimiter) == width - 1 for line in lines)
+    if are_rows and len(lines) > (1 if width > 2 else 2):
+        at = next(at for at, cell in enumerate(record) if "\n" in cell)
+        raise BadData(
+            f"line {number}, {_column(at, header)}: has a quote that is not closed until "
+            f"line {number + len(lines) - 1}, and so swallows whole rows; remove it"
+        )
+
+
+def _wrong_width(line: int, cells: int, header: _Header) -> str:
+    width = len(header.names)
+    if cells < width:
+        place, way_out = _column(cells, header), "complete the row, or remove it if it is a note"
+    else:
+        place, way_out = f"column {width + 1}", f"quote any cell that holds {header.delimiter!r}"
+    return f"line {line}, {place}: the row has {cells} cells and the header {width}; {way_out}"
+
+
+def _broken_quote(record: str, line: int, header: _Header) -> str:
+    mark = re.escape(header.delimiter)
+    whole_cell = re.compile(f' *+(?:"(?:[^"]++|"")*+"|[^"{mark}\\n][^{mark}\\n]*+|){mark}')
+    at = start = 0
+    while found := whole_cell.match(record, start):
+        at, start = at + 1, found.end()
+    line += record.count("\n", 0, start)
+    if not record[start:].lstrip(" ").startswith('"'):
+        return f"line {line}, {_column(at, header)}: has a cell that is too long"
+    return (
+        f"line {line}, {_column(at, header)}: has a quote that is not closed where its cell ends; "
+        "close it, and double any quote inside a cell"
+    )
+
+
+def _column(at: int, header: _Header) -> str:
+    name = header.names[at].strip() if at < len(header.names) else ""
+    return f"column {name!r}" if name else f"column {at + 1}"

@@ -1,0 +1,45 @@
+"""Open any table as one clean relation."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from leakbound._errors import BadData
+from leakbound._keys import located
+from leakbound._tables import cells
+from leakbound._tables.columns import Column, Raw, Reading
+from leakbound._tables.database import Database, open_database
+from leakbound._tables.delimited import load_delimited
+from leakbound._tables.spreadsheet import read_spreadsheet
+from leakbound._tables.typed import read_frame, read_parquet
+
+
+@contextmanager
+def open_table(source: object, columns: Sequence[Column], reading: Reading) -> Iterator[Database]:
+    """A database in which `cells.CLEAN` has these columns of a path or a data frame."""
+    name = str(source) if isinstance(source, Path) else "the data frame"
+    with open_database() as database, located(name):
+        try:
+            raw = _load(database, source, columns, reading)
+        except OSError as error:
+            raise BadData(f"cannot be read: {error.strerror}") from None
+        cells.check(database, raw, columns, reading)
+        yield database
+
+
+def _load(database: Database, source: object, columns: Sequence[Column], reading: Reading) -> Raw:
+    if not isinstance(source, Path):
+        raw = read_frame(database, source, columns)
+    else:
+        if source.exists() and not source.is_file():
+            raise BadData("is not a file")
+        with source.open("rb") as file:
+            start = file.read(4)
+        if start == b"PAR1":
+            raw = read_parquet(database, source, columns)
+        elif start in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+            raw = read_spreadsheet(database, source, columns, reading)
+        else:
+            return load_delimited(database, source, columns, reading)
+    cells.load(database, raw, columns, reading)
+    return raw

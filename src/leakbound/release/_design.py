@@ -1,0 +1,203 @@
+"""A plan's queries as one calibrated set of measurements, and the result that they give."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from fractions import Fraction
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from leakbound import _checks
+from leakbound._errors import BadValue
+from leakbound._keys import located
+from leakbound._levels import ApproxDP, Level, amounts_of
+from leakbound._mechanisms.base import Mechanism, compose
+from leakbound._mechanisms.declared import Declared
+from leakbound._mechanisms.entries import write_entry
+from leakbound._neighbors import Neighbors
+from leakbound._numerics.bounds import enclose, enclose_root
+from leakbound._tables.columns import Column
+from leakbound.release._budgeting import Laws, calibrated_laws
+from leakbound.release._measurements import Additive, Measurement
+from leakbound.release._notes import notes_on
+from leakbound.release._query import Measured, Part, Query
+from leakbound.release._result import Answer, Noise, Result
+from leakbound.release._scope import Group, Scope
+from leakbound.release._statistics import Bins, Removed, Statistic
+from leakbound.release._strategies import LinearLaw
+
+if TYPE_CHECKING:
+    from leakbound.release._sql import Exact
+
+MOST_QUERIES = 500
+
+
+class Design:
+    """Everything about a release that is known before the data are read."""
+
+    def __init__(
+        self, queries: Sequence[Query], cost: Level, neighbors: Neighbors, unit: Column | None
+    ) -> None:
+        self.queries, self.cost, self.neighbors = _checked(queries), cost, neighbors
+        self._rows: dict[str, Statistic] = {}
+        self._parts: dict[str, list[Part]] = {}
+        self._biases: dict[str, list[Part]] = {}
+        self._selections: dict[Scope, Measurement] = {}
+        self._weights: dict[Measurement, Fraction] = defaultdict(Fraction)
+        for query in self.queries:
+            with located(f"query {query.name!r}"):
+                self._add(query, query._rows(unit, neighbors.relation == "replace"))
+
+    def _add(self, query: Query, rows: Statistic) -> None:
+        self._rows[query.name] = rows
+        self._parts[query.name], self._biases[query.name] = (
+            query._parts(rows),
+            query._bias_parts(rows),
+        )
+        weight = _checks.as_typed(query.weight)
+        if rows.scope.is_private:
+            if not isinstance(self.cost, ApproxDP) or not self.cost.delta:
+                raise BadValue("by", "has private keys, which need a cost with a delta above 0")
+            weight /= 2
+            units = self._selections.setdefault(rows.scope, Measurement(Statistic(rows.scope, 1)))
+            self._weights[units] += weight
+        for parts, whole in (
+            (self._parts[query.name], weight),
+            (self._biases[query.name], _checks.as_typed(query.bias_weight)),
+        ):
+            for part in parts:
+                self._weights[part.measurement] += whole * part.share * part.measurement.leaks
+
+    @property
+    def statistics(self) -> list[Statistic]:
+        return list(dict.fromkeys(measurement.statistic for measurement in self._weights))
+
+    @property
+    def columns(self) -> list[Column]:
+        return list(dict.fromkeys(column for one in self.statistics for column in one.columns()))
+
+    @property
+    def mechanism(self) -> Mechanism:
+        return compose(*self._mechanisms().values())
+
+    @property
+    def _slip_chance(self) -> float:
+        """That one selection shows a key of one unit's own. Together they take half of delta."""
+        return enclose(amounts_of(self.cost)["delta"] / (2 * len(self._selections))).lower
+
+    @property
+    def _slip(self) -> Mechanism:
+        return Declared(ApproxDP(epsilon=0, delta=self._slip_chance), neighbors=self.neighbors)
+
+    @cached_property
+    def _laws(self) -> Laws:
+        slips = [self._slip for _ in self._selections]
+        return calibrated_laws(self._weights, self.cost, slips, self.neighbors)
+
+    def _threshold(self, scope: Scope) -> int:
+        """The least noisy count of units at which a private key is shown."""
+        law, slip = self._laws[self._selections[scope]], Fraction(self._slip_chance)
+        assert isinstance(law, Additive)
+        return law.tail_start(enclose(slip / scope.max_groups).lower) + 1
+
+    def _all_parts(self, name: str) -> list[Part]:
+        units = self._selections.get(self._rows[name].scope)
+        own = self._parts[name] + self._biases[name]
+        if not units or any(part.measurement == units for part in own):
+            return own
+        return [Part("units for each key", units), *own]
+
+    def _mechanisms(self) -> dict[str, Mechanism]:
+        """By query. A measurement that several share counts with the first of them."""
+        laws, mechanisms = dict(self._laws), {}
+        for name in self._parts:
+            own = [p.measurement for p in self._all_parts(name) if p.measurement in laws]
+            own = list(dict.fromkeys(own))
+            slips = [self._slip for one in own if one in self._selections.values()]
+            if own:
+                mechanisms[name] = compose(*(laws.pop(one).mechanism for one in own), *slips)
+        return mechanisms
+
+    def result(self, name: str, exact: "Exact | None") -> Result:
+        """Draw the noise, once. With no statistics, this is the dry run."""
+        groups, noisy = self._draw(exact) if exact is not None else ({}, {})
+        answers = {}
+        for query in self.queries:
+            rows, scope = self._rows[query.name], self._rows[query.name].scope
+            parts, biases = self._parts[query.name], self._biases[query.name]
+            threshold = self._threshold(scope) if scope.is_private else None
+            labels = [scope.labels(group) for group in groups.get(scope, ())]
+            answers[query.name] = Answer(
+                kind=query._kind,
+                rows=tuple(query._answer(labels, [noisy[p.measurement] for p in parts]))
+                if noisy
+                else (),
+                removed=tuple(
+                    row
+                    for part in biases * bool(noisy)
+                    for row in noisy[part.measurement].rows([{"measure": part.label}])
+                ),
+                noise=tuple(map(self._noise, self._all_parts(query.name))),
+                key_threshold=threshold,
+                notes=tuple(notes_on(query, rows, self.neighbors.unit, threshold)),
+            )
+        return Result(
+            name=name,
+            status="dry_run" if exact is None else "new",
+            cost=self.cost,
+            neighbors=self.neighbors,
+            queries=answers,
+            _entries={name: write_entry(part) for name, part in self._mechanisms().items()},
+        )
+
+    def _draw(self, exact: "Exact") -> tuple[dict[Scope, list[Group]], dict[Measurement, Measured]]:
+        groups = {rows.scope: rows.scope.public_groups() for rows in self._rows.values()}
+        drawn: dict[Measurement, list[Any]] = {}
+        for scope, units in self._selections.items():
+            found, threshold = exact[units.statistic], self._threshold(scope)
+            counts = zip(found, self._laws[units].draw(list(found.values())), strict=True)
+            # The engine's order could show something of the keys that are withheld.
+            shown = sorted(
+                (pair for pair in counts if pair[1] >= threshold),
+                key=lambda pair: scope.order(pair[0]),
+            )
+            groups[scope], drawn[units] = [group for group, _ in shown], [n for _, n in shown]
+        for measurement, law in self._laws.items():
+            if measurement not in drawn:
+                statistic = measurement.statistic
+                own = [()] if isinstance(statistic, Removed) else groups[statistic.scope]
+                empty: Any = {} if isinstance(statistic, Bins) else 0
+                drawn[measurement] = law.draw([exact[statistic].get(group, empty) for group in own])
+        return groups, {one: Measured(one.statistic, self._laws[one], drawn[one]) for one in drawn}
+
+    def _noise(self, part: Part) -> Noise:
+        law = self._laws[part.measurement]
+        step = Fraction(law.step) if isinstance(law, LinearLaw) else part.measurement.statistic.step
+        sizes = {
+            "l1": law.movement.l1,
+            "l2": enclose_root(law.movement.l2_squared).upper,
+            "scale": law.scale or 0,
+            "error": law.error(),
+        }
+        return Noise(
+            statistic=part.label,
+            distribution=law.distribution,
+            **{
+                key: None if law.scale is None else float(Fraction(size) * step)
+                for key, size in sizes.items()
+            },
+        )
+
+
+def _checked(queries: Sequence[Query]) -> list[Query]:
+    if not isinstance(queries, list | tuple) or not 0 < len(queries) <= MOST_QUERIES:
+        raise BadValue(
+            "queries", _checks.complaint(f"a list of 1 to {MOST_QUERIES} queries", queries)
+        )
+    names = set()
+    for query in queries:
+        if not isinstance(query, Query):
+            raise BadValue("each query", _checks.complaint("like release.Count(name=...)", query))
+        if query.name in names:
+            raise BadValue("name", f"{query.name!r} is taken; give each query its own")
+        names.add(query.name)
+    return list(queries)

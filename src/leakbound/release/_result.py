@@ -1,0 +1,138 @@
+"""What a release gives back. Everything in it may be published."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Literal, Self
+
+from leakbound._errors import BadValue
+from leakbound._files import FilePath, as_path, write_text
+from leakbound._keys import Keys
+from leakbound._levels import Level, level_from_keys
+from leakbound._mechanisms.base import Mechanism, compose
+from leakbound._mechanisms.entries import read_entry
+from leakbound._neighbors import Neighbors
+from leakbound.release._scope import Scalar
+
+FORMAT = 1
+
+Status = Literal["new", "stored", "dry_run"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Row:
+    """One value, and a 95% interval for what it would be without noise.
+
+    A quantile has `rank_error` instead: with 95% confidence, at most that many rows lie between
+    it and the true one.
+    """
+
+    keys: Mapping[str, Scalar]
+    value: float
+    low: float | None = None
+    high: float | None = None
+    rank_error: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Noise:
+    """How one statistic was measured: its sensitivities, and the noise's scale and 95% error."""
+
+    statistic: str
+    distribution: str
+    l1: float | None
+    l2: float | None
+    scale: float | None
+    error: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Answer:
+    """One query's rows, what its bounds removed if that was measured, and what to know of them."""
+
+    kind: str
+    rows: tuple[Row, ...]
+    removed: tuple[Row, ...]
+    noise: tuple[Noise, ...]
+    key_threshold: int | None
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """A release, new or stored by an earlier run; or a dry run, which has no rows."""
+
+    name: str
+    status: Status
+    cost: Level
+    neighbors: Neighbors
+    queries: Mapping[str, Answer]
+    _entries: Mapping[str, Keys] = field(repr=False)
+    """The mechanism of each query, as an accounting plan would hold it."""
+
+    @property
+    def mechanism(self) -> Mechanism:
+        """The noise that was really drawn, for `lb.account`."""
+        return compose(*self._parts().values())
+
+    def save(self, path: FilePath) -> None:
+        """Write a .csv or .json file. For a page, use `lb.report(result).save(path)`."""
+        from leakbound.release._text import as_csv
+
+        file = as_path(path)
+        if file.suffix.lower() not in (".csv", ".json"):
+            raise BadValue("path", f"must end in .csv or .json, got {file}")
+        is_csv = file.suffix.lower() == ".csv"
+        write_text(file, as_csv(self) if is_csv else json.dumps(self._keys(), indent=2) + "\n")
+
+    def _parts(self) -> dict[str, Mechanism]:
+        return {name: read_entry(entry, self.neighbors) for name, entry in self._entries.items()}
+
+    def _keys(self) -> Keys:
+        return {
+            "format": FORMAT,
+            "name": self.name,
+            "status": self.status,
+            "cost": vars(self.cost),
+            "neighbors": vars(self.neighbors),
+            "queries": {
+                name: {
+                    **vars(answer),
+                    "rows": [_row_keys(row) for row in answer.rows],
+                    "removed": [_row_keys(row) for row in answer.removed],
+                    "noise": [asdict(noise) for noise in answer.noise],
+                }
+                for name, answer in self.queries.items()
+            },
+            "mechanisms": self._entries,
+        }
+
+    @classmethod
+    def _from_keys(cls, keys: Keys, status: Status) -> Self:
+        def answer(own: Keys) -> Answer:
+            return Answer(
+                kind=own["kind"],
+                rows=tuple(Row(**row) for row in own["rows"]),
+                removed=tuple(Row(**row) for row in own["removed"]),
+                noise=tuple(Noise(**noise) for noise in own["noise"]),
+                key_threshold=own["key_threshold"],
+                notes=tuple(own["notes"]),
+            )
+
+        return cls(
+            name=keys["name"],
+            status=status,
+            cost=level_from_keys(keys["cost"]),
+            neighbors=Neighbors(**keys["neighbors"]),
+            queries={name: answer(own) for name, own in keys["queries"].items()},
+            _entries=keys["mechanisms"],
+        )
+
+    def __str__(self) -> str:
+        from leakbound.release._text import as_text
+
+        return as_text(self)
+
+
+def _row_keys(row: Row) -> Keys:
+    return {key: item for key, item in vars(row).items() if key != "rank_error" or item is not None}

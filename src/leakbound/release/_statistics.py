@@ -1,0 +1,197 @@
+"""The exact integer statistics that queries need, and how far one unit can move each."""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+from typing import Self
+
+from leakbound import _checks
+from leakbound._tables.columns import Column
+from leakbound.release._scope import Scope
+
+MOST_ROWS = 10**6
+"""Of one unit, over all its groups."""
+
+
+@dataclass(frozen=True)
+class Movement:
+    """Between neighbors, at most `blocks` parts of a statistic move, each by `shift` in L1."""
+
+    blocks: int
+    shift: int
+    norm_squared: int | None = None
+    """A bound on the squared L2 norm, where one is known that the blocks do not give."""
+
+    @property
+    def l1(self) -> int:
+        return self.blocks * self.shift
+
+    @property
+    def l2_squared(self) -> int:
+        return self.blocks * self.shift**2 if self.norm_squared is None else self.norm_squared
+
+
+@dataclass(frozen=True)
+class Value:
+    """A column of numbers, with what stands in for a missing one if it is not to be dropped."""
+
+    column: Column
+    default: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class FixedPoint:
+    """Clip, subtract the centre, perhaps square, subtract the offset, and round to whole steps.
+
+    The result is clamped once more as an integer, so no round-off can pass the bounds.
+    """
+
+    clip: tuple[float, float]
+    centre: float
+    squared: bool
+    offset: float
+    step: Fraction
+    least: int
+    most: int
+
+    @classmethod
+    def of(
+        cls, clip: tuple[float, float], rows: int, *, centred: bool = False, squared: bool = False
+    ) -> Self:
+        """For a unit with this many rows, whose whole sum must suit the accountant's integers."""
+        centre = clip[0] / 2 + clip[1] / 2 if centred else 0.0
+        low, high = (_checks.as_typed(end) - _checks.as_typed(centre) for end in clip)
+        offset = float(max(-low, high) ** 2 / 2) if squared else 0.0
+        if squared:
+            low, high = -_checks.as_typed(offset), _checks.as_typed(offset)
+        step = decimal_step(max(abs(low), abs(high)), min(10**7, 10**8 // rows))
+        least, most = (math.floor(end / step + Fraction(1, 2)) for end in (low, high))
+        return cls(
+            clip=clip,
+            centre=centre,
+            squared=squared,
+            offset=offset,
+            step=step,
+            least=least,
+            most=most,
+        )
+
+
+def decimal_step(size: Fraction, most_steps: int, multiples: tuple[int, ...] = (1,)) -> Fraction:
+    """The least round number of which `most_steps` cover the size."""
+    if size == 0:
+        return Fraction(1)
+    power = math.floor(math.log10(size / most_steps)) - 1
+    steps = (multiple * Fraction(10) ** (power + up) for up in range(4) for multiple in multiples)
+    return next(step for step in steps if step * most_steps >= size)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Equally spaced points, from the lower clip to the upper. A value goes to the nearest."""
+
+    clip: tuple[float, float]
+    step: Fraction
+
+    @cached_property
+    def size(self) -> int:
+        low, high = map(_checks.as_typed, self.clip)
+        return math.ceil((high - low) / self.step) + 1
+
+    def point(self, index: int) -> float:
+        return min(float(_checks.as_typed(self.clip[0]) + index * self.step), self.clip[1])
+
+
+@dataclass(frozen=True)
+class Edges:
+    """A bin has its lower edge, and the last one both. A value outside them all is in none."""
+
+    clip: tuple[float, float] | None
+    edges: tuple[float, ...]
+
+    @property
+    def size(self) -> int:
+        return len(self.edges) - 1
+
+
+@dataclass(frozen=True)
+class Statistic:
+    """By itself, the number of rows kept in each group; with a value, of those that have it."""
+
+    scope: Scope
+    max_rows: int
+    value: Value | None = None
+
+    @property
+    def step(self) -> Fraction:
+        """What 1 of the integer stands for."""
+        return Fraction(1)
+
+    def columns(self) -> list[Column]:
+        return self.scope.columns() + ([self.value.column] if self.value else [])
+
+    def movement(self) -> Movement:
+        return self._movement(1, 1)
+
+    def _movement(self, least: int, most: int) -> Movement:
+        """For a sum to which each row that is kept adds from `least` to `most`."""
+        scope, reach = self.scope, self.scope.reach
+        may_drop = scope.columns() or (self.value and self.value.default is None)
+        if may_drop or not scope.replace:
+            least, most = self.max_rows * min(least, 0), self.max_rows * max(most, 0)
+        largest = max(-least, most)
+        if not scope.replace:
+            return Movement(reach, largest)
+        if reach == scope.size:
+            return Movement(reach, most - least)
+        # The old unit leaves its groups and the new one joins others. With values of both signs,
+        # they may instead pull the same group both ways, which leaks more.
+        if least < 0 < most:
+            return Movement(reach, 2 * largest)
+        return Movement(int(min(2 * reach, scope.size)), largest)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Total(Statistic):
+    """A sum. A unit with too many rows in a group has its sum there scaled down to `max_rows`."""
+
+    fixed: FixedPoint
+
+    @property
+    def step(self) -> Fraction:
+        return self.fixed.step
+
+    def movement(self) -> Movement:
+        return self._movement(self.fixed.least, self.fixed.most)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bins(Statistic):
+    """The number of values in each bin of each group, from a random choice of each unit's rows."""
+
+    bins: Grid | Edges
+
+    def movement(self) -> Movement:
+        return Movement(self.scope.reach * (2 if self.scope.replace else 1), self.max_rows)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Removed(Statistic):
+    """Over all groups, the rows that bounding drops, or the distance that clipping moves values.
+
+    Each unit counts for at most `cap` steps, so a cap of 1 counts the units that are affected.
+    """
+
+    cap: int
+    clip: tuple[float, float] | None = None
+    distance_step: Fraction = Fraction(1)
+    counts_groups: bool = False
+    """Whether a unit's rows in one group count as one."""
+
+    @property
+    def step(self) -> Fraction:
+        return self.distance_step if self.cap > 1 else Fraction(1)
+
+    def movement(self) -> Movement:
+        return Movement(1, self.cap)

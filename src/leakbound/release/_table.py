@@ -1,0 +1,110 @@
+"""A private table, and the one way in which values leave it."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from leakbound import _checks
+from leakbound._errors import BadValue
+from leakbound._files import as_path
+from leakbound._keys import Keys, given_keys
+from leakbound._ledger.ledger import Ledger
+from leakbound._levels import Level
+from leakbound._neighbors import DEFAULT_NEIGHBORS, Neighbors
+from leakbound._tables.columns import Column, Reading
+from leakbound.release._design import Design
+from leakbound.release._query import Query
+from leakbound.release._result import Result
+
+
+class Table:
+    """A CSV, TSV, Parquet or xlsx file, or a pandas, Polars or Arrow frame, with private rows.
+
+    If the neighbors' unit is not a row, the column of that name says whose each row is, unless
+    `unit_column` names another. Nothing is read until a release. The other arguments say what a
+    file cannot: the `decimal` mark where it is in doubt, further marks for a `missing` value,
+    whether to "refuse" `unreadable` text in a column of numbers or take it as "missing", the
+    `encoding` if it is not UTF-8, UTF-16 or Windows-1252, and a workbook's `sheet`.
+    """
+
+    def __init__(
+        self,
+        source: object,
+        *,
+        neighbors: Neighbors = DEFAULT_NEIGHBORS,
+        unit_column: str | None = None,
+        decimal: str | None = None,
+        missing: Sequence[str | float] = (),
+        unreadable: str = "refuse",
+        encoding: str | None = None,
+        sheet: str | None = None,
+    ) -> None:
+        if isinstance(source, str | os.PathLike):
+            source = as_path(source)
+        elif (
+            not all(hasattr(source, name) for name in ("columns", "shape"))
+            or type(source).__name__ == "LazyFrame"
+        ):
+            # The value itself is not shown, since it may be the data.
+            wanted = "a path, or a pandas, Polars or Arrow table"
+            raise BadValue("source", f"must be {wanted}, got {type(source).__name__}")
+        _checks.instance("neighbors", neighbors, Neighbors, "like lb.Neighbors.add_remove()")
+        if neighbors.relation == "zero_out":
+            raise BadValue("neighbors", "must be add_remove or replace for a table")
+        if neighbors.unit == "row" and unit_column is not None:
+            raise BadValue("unit_column", 'needs a unit to protect; name one, such as "person"')
+        column = _checks.label(
+            "unit_column", neighbors.unit if unit_column is None else unit_column
+        )
+        self._source, self._neighbors = source, neighbors
+        self._unit = None if neighbors.unit == "row" else Column(column, "id")
+        self._reading = Reading(
+            decimal=decimal, missing=missing, unreadable=unreadable, encoding=encoding, sheet=sheet
+        )
+
+    def dry_run(self, queries: Sequence[Query], *, cost: Level) -> Result:
+        """The sensitivities, noise and errors of a release. It reads no row and spends nothing."""
+        return self._design(queries, cost).result("", None)
+
+    def release(
+        self, queries: Sequence[Query], *, cost: Level, ledger: Ledger, name: str
+    ) -> Result:
+        """Answer the queries together for this cost, which is charged to the ledger.
+
+        The result is stored there before it is returned. The same name and plan again gives that
+        stored result for nothing, without reading the data.
+        """
+        _checks.instance("ledger", ledger, Ledger, "like lb.Ledger.open('budget.db')")
+        return self._release(self._design(queries, cost), ledger, name)
+
+    def _release(self, design: Design, ledger: Ledger, name: str) -> Result:
+        ledger._require_neighbors(self._neighbors)
+
+        def prepare() -> Callable[[], Keys]:
+            from leakbound._tables.source import open_table
+            from leakbound.release._sql import exact_statistics
+
+            with open_table(self._source, design.columns, self._reading) as database:
+                exact = exact_statistics(database, design.statistics, design.columns)
+            return lambda: design.result(name, exact)._keys()
+
+        # The data's place is no part of the plan: a file may move, and only one result is shown.
+        plan = {
+            "cost": vars(design.cost),
+            "data": {"unit_column": self._unit and self._unit.name, **given_keys(self._reading)},
+            "queries": [query._keys() for query in design.queries],
+        }
+        keys, was_stored = ledger._release(
+            name, plan, design.cost, lambda: design.mechanism, prepare
+        )
+        return Result._from_keys(keys, "stored" if was_stored else "new")
+
+    def _design(self, queries: Sequence[Query], cost: Level) -> Design:
+        if not isinstance(cost, Level):
+            wanted = "a level, such as lb.ApproxDP(epsilon=1, delta=1e-6)"
+            raise BadValue("cost", _checks.complaint(wanted, cost))
+        return Design(queries, cost, self._neighbors, self._unit)
+
+    def __repr__(self) -> str:
+        source = str(self._source) if isinstance(self._source, Path) else "a data frame"
+        return f"Table({source!r}, neighbors={self._neighbors!r})"

@@ -1,0 +1,159 @@
+"""A result as cells of text, for a terminal, a page or a spreadsheet."""
+
+import csv
+import io
+import math
+import re
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context, Decimal
+
+from leakbound._keys import Keys
+from leakbound._levels import level_text
+from leakbound._numerics.bounds import text_up
+from leakbound._terminal import aligned, printable
+from leakbound.release._notes import ALWAYS
+from leakbound.release._result import Answer, Result, Row
+
+_WIDTH = 88
+_STATUSES = {
+    "new": "charged and stored in the ledger",
+    "stored": "the stored result of an earlier run: nothing more was charged",
+    "dry_run": "a dry run: no row was read and nothing was charged",
+}
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A table whose first `labels` columns are text, and the others numbers."""
+
+    header: list[str]
+    rows: list[list[str]]
+    labels: int
+
+
+def tables_of(answer: Answer, with_noise: bool) -> list[Cells]:
+    tables = [_values(rows) for rows in (answer.rows, answer.removed) if rows]
+    noise = [
+        [
+            noise.statistic,
+            noise.distribution,
+            *(
+                "secret" if size is None else text_up(size, 4)
+                for size in (noise.l1, noise.l2, noise.scale, noise.error)
+            ),
+        ]
+        for noise in answer.noise
+    ]
+    header = ["statistic", "noise", "L1", "L2", "scale", "95% error"]
+    return tables + [Cells(header, noise, 2)] * with_noise
+
+
+def _values(rows: Sequence[Row]) -> Cells:
+    first = rows[0]
+    bounds = ["low", "high"] * (first.low is not None) + ["rank error"] * (
+        first.rank_error is not None
+    )
+    return Cells(
+        [*first.keys, "value", *bounds],
+        [[*map(_key_text, row.keys.values()), *_numbers(row)] for row in rows],
+        len(first.keys),
+    )
+
+
+def _key_text(key: object) -> str:
+    return str(key).lower() if isinstance(key, bool) else str(key)
+
+
+def _numbers(row: Row) -> list[str]:
+    """With no more digits than the interval gives a meaning to, and its ends rounded outward."""
+    if row.low is None or row.high is None or row.low == row.high:
+        ends = [] if row.low is None else [row.value] * 2
+        ranks = [] if row.rank_error is None else [f"\u00b1{row.rank_error:,} rows"]
+        return [*(f"{number:,.15g}" for number in (row.value, *ends)), *ranks]
+    decimals = 0 if isinstance(row.value, int) else 2 - math.floor(math.log10(row.high - row.low))
+    place = Decimal(1).scaleb(-max(decimals, 0) if decimals > -12 else -decimals)
+    return [
+        format(
+            Decimal(repr(number)).quantize(place, way, Context(prec=400)) + 0,
+            ",f" if abs(decimals) < 12 else "g",
+        )
+        for number, way in (
+            (row.value, ROUND_HALF_EVEN),
+            (row.low, ROUND_FLOOR),
+            (row.high, ROUND_CEILING),
+        )
+    ]
+
+
+def page_keys(result: Result) -> Keys:
+    """What the report's template needs."""
+    return {
+        "cost": f"{level_text(result.cost)}; {_STATUSES[result.status]}",
+        "intervals": ALWAYS,
+        "queries": [
+            {"name": name, "answer": answer, "tables": tables_of(answer, with_noise=True)}
+            for name, answer in result.queries.items()
+        ],
+    }
+
+
+def as_text(result: Result) -> str:
+    lines = []
+    for name, answer in result.queries.items():
+        lines += [printable(f"{name} ({answer.kind})"), ""]
+        if not answer.rows and result.status != "dry_run":
+            lines += ["  No key reached the threshold.", ""]
+        for table in tables_of(answer, with_noise=result.status == "dry_run"):
+            lines += [
+                *(f"  {line}" for line in aligned([table.header, *table.rows], table.labels)),
+                "",
+            ]
+        notes = textwrap.wrap(printable(" ".join(answer.notes)), _WIDTH - 2)
+        lines += [*(f"  {line}" for line in notes), *[""] * bool(notes)]
+    facts = [
+        ["Cost", f"{level_text(result.cost)}; {_STATUSES[result.status]}"],
+        ["Neighbors", str(result.neighbors)],
+        *(
+            ["" if at else "Intervals", line]
+            for at, line in enumerate(textwrap.wrap(ALWAYS, _WIDTH - 11))
+        ),
+    ]
+    return "\n".join(lines + aligned(facts, 2))
+
+
+def as_csv(result: Result) -> str:
+    """One row for each value, with a column for each key that any query has."""
+    numbers = ["value", "low", "high", "rank_error"]
+    rows = [
+        (name, row) for name, own in result.queries.items() for row in (*own.rows, *own.removed)
+    ]
+    keys = list(dict.fromkeys(key for _, row in rows for key in row.keys))
+    file = io.StringIO()
+    writer = csv.writer(file, lineterminator="\r\n", quoting=csv.QUOTE_MINIMAL)
+    taken = {"name", *numbers}
+    writer.writerow(
+        ["name", *(_inert(f"{key} (key)" if key in taken else key) for key in keys), *numbers]
+    )
+    for name, row in rows:
+        cells = [
+            name,
+            *(row.keys.get(key) for key in keys),
+            *(getattr(row, key) for key in numbers),
+        ]
+        writer.writerow(map(_inert, cells))
+    return file.getvalue()
+
+
+def _inert(cell: object) -> object:
+    """A spreadsheet would run text that starts like a formula."""
+    if isinstance(cell, bool):
+        return _key_text(cell)
+    is_risky = isinstance(cell, str) and (
+        cell[:1] in tuple("\t\r\n") or cell.lstrip()[:1] in tuple("=+-@")
+    )
+    # Where the list separator is a semicolon, a spreadsheet would start a new cell after one.
+    if isinstance(cell, str):
+        cell = re.sub(r"(?<=[;\t\r\n])(?=[\s\"]*[=+@-])", "'", cell)
+    return f"'{cell}" if is_risky else cell

@@ -1,0 +1,290 @@
+"""Files as people save them read like clean ones, and broken ones are refused by place."""
+
+import csv
+import datetime
+import gzip
+import io
+import math
+
+import openpyxl
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+import leakbound as lb
+from exact import aggregates
+from leakbound import release
+from leakbound._tables.columns import Column, Reading
+from leakbound._tables.source import open_table
+
+PEOPLE = lb.Neighbors.add_remove(unit="person")
+HEADER = ["person", "site", "city", "paid"]
+ROWS = [
+    [1, 1, "Zürich", 1234.5],
+    [1, 1, "Zürich", 0.25],
+    [2, 2, "São Paulo", None],
+    [3, 2, 'St. "J", north', -7.0],
+    [None, 1, "Zürich", 5.0],
+    [4, None, "NA", 2.125],
+]
+BOUNDS = {"max_groups": 2, "max_rows": 2}
+QUERIES = [
+    release.Sum(name="a", column="paid", clip=(-10, 2000), by={"site": [1, 2]}, **BOUNDS),
+    release.Count(name="b", by={"city": "private", "site": "private"}, **BOUNDS),
+    release.Mean(
+        name="c", column="paid", clip=(0, 9), default=1, by={"city": ["Zürich", "NA"]}, **BOUNDS
+    ),
+]
+
+
+def text(delimiter=",", cell=str, header=HEADER, missing="", **dialect):
+    file = io.StringIO()
+    writer = csv.writer(file, delimiter=delimiter, **{"lineterminator": "\n", **dialect})
+    writer.writerow(header)
+    for row in ROWS:
+        blanks = ["", "", "", missing]
+        writer.writerow(
+            [blank if x is None else cell(x) for x, blank in zip(row, blanks, strict=True)]
+        )
+    return file.getvalue()
+
+
+def commas(value):
+    return str(value).replace(".", ",") if isinstance(value, float) else str(value)
+
+
+def workbook():
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    book.active.append(["Notes on the data"])
+    sheet = book.create_sheet("Data")
+    for row in [
+        ["Payments, 2026"],
+        [],
+        [" Person", "SITE", "city", "Paid "],
+        *ROWS[:2],
+        [],
+        *ROWS[2:],
+    ]:
+        sheet.append(row)
+    book.save(file)
+    return file.getvalue()
+
+
+def pandas_frame():
+    return pd.DataFrame(ROWS, columns=HEADER)
+
+
+CLEAN = text()
+SAVED = {
+    "semicolons and decimal commas": text(";", commas),
+    "semicolons and points": text(";"),
+    "tabs": text("\t"),
+    "tabs and decimal commas": text("\t", commas),
+    "bars": text("|"),
+    "quoted decimal commas": text(cell=commas).replace("2,125", "2,1250"),
+    "thousands": text(cell=lambda x: f"{x:,}" if isinstance(x, float) else x),
+    "thousands with commas": text(";", commas).replace("1234,5", "1.234,5"),
+    "thousands with spaces": text(";", commas).replace("1234,5", "1\u202f234,5"),
+    "a true minus": CLEAN.replace("-7", "\u22127"),
+    "byte-order mark": text(quoting=csv.QUOTE_ALL).encode("utf-8-sig"),
+    "UTF-16": text("\t", lineterminator="\r\n").encode("utf-16"),
+    "UTF-16 with no mark": CLEAN.encode("utf-16-be"),
+    "Windows-1252": CLEAN.encode("cp1252"),
+    "two encodings": CLEAN.encode().replace("ã".encode(), b"\xe3"),
+    "separate accents": CLEAN.replace("ü", "u\u0308"),
+    "CRLF": text(lineterminator="\r\n"),
+    "CR": text(lineterminator="\r"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 3),
+    "no last line end": CLEAN[:-1],
+    "Ctrl-Z": CLEAN + "\x1a",
+    "a title": 'Paid, by "site\n\nperson\n' + CLEAN,
+    "a padded title": "Payments;;;\n;;;\n" + text(";", commas),
+    "Excel's note": "sep=;\n" + text(";", commas),
+    "blank rows": CLEAN.replace("\n", "\n\n", 2).replace("\n3", "\n  \n,,,\n3") + "\n\n",
+    "trailing delimiters": CLEAN.replace("\n", ",\n"),
+    "header case and padding": text(header=[" PERSON", "Site ", "\u00a0City", "Paid"]),
+    "padded cells": text(cell=lambda x: f"  {x} "),
+    "spaces before quotes": text(quoting=csv.QUOTE_ALL).replace('","', '",  "'),
+    "quoted numbers": text(quoting=csv.QUOTE_ALL),
+    "keys as floats": text(cell=lambda x: float(x) if isinstance(x, int) else x),
+    "one id as a float": CLEAN.replace("1,1,", "1.0,1.00,", 1),
+    "NaN": text(missing="NaN"),
+    "NA": text(missing="NA").replace("\n,1", "\nNA,1"),
+    "a note on two lines": CLEAN.replace("\n", ',"see, also\nabove"\n').replace(
+        '"see, also\nabove"', "note", 1
+    ),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "gzip of UTF-16": gzip.compress(text("\t").encode("utf-16")),
+    "xlsx": workbook,
+    "Parquet": lambda: pandas_frame().to_parquet(),
+    "Parquet of text": lambda: pandas_frame().astype("string").to_parquet(),
+}
+FRAMES = {
+    "pandas": pandas_frame,
+    "pandas with an index": lambda: pandas_frame().set_index("person"),
+    "pandas of objects": lambda: pandas_frame().astype(object),
+    "pandas of categories": lambda: pandas_frame().astype("category"),
+    "pandas with nullable types": lambda: pandas_frame().convert_dtypes(),
+    "Polars": lambda: pl.DataFrame(ROWS, schema=HEADER, orient="row"),
+    "Arrow": lambda: pa.Table.from_pandas(pandas_frame().astype({"paid": "float32"})),
+}
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content, name="it's [a] table*.dat"):
+        content = content() if callable(content) else content
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / name
+
+    return save
+
+
+@pytest.fixture(scope="module")
+def clean(tmp_path_factory):
+    path = tmp_path_factory.mktemp("clean") / "clean.csv"
+    path.write_text(CLEAN, "utf-8")
+    return aggregates(path, QUERIES, PEOPLE)
+
+
+def test_the_clean_file(clean):
+    sums, _, counts, *_ = clean.values()
+    assert sums == {((1,), None): 1_234_750, ((2,), None): -7000}
+    keys = [("Zürich", "1"), ("São Paulo", "2"), ('St. "J", north', "2")]
+    assert counts == {(key, None): count for key, count in zip(keys, (2, 1, 1), strict=True)}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_file_as_people_save_it(form, saved, clean):
+    assert aggregates(saved(SAVED[form]), QUERIES, PEOPLE) == clean
+
+
+@pytest.mark.parametrize("form", FRAMES)
+def test_a_frame(form, clean):
+    assert aggregates(FRAMES[form](), QUERIES, PEOPLE) == clean
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "a,b\n1,2\n,\n3,\n",
+        "Sales, 2026\nid,a,b\n7,1,2\n8,3,4\n",
+        "Sales;;\n\na;b;c\n1,5;2;\n;;\n3;4;5\n \n",
+        "a\n1\n\n2\n",
+        lambda: pd.DataFrame({"a": [1, None]}).to_parquet(),
+    ],
+)
+def test_rows_are_counted_without_titles_or_blanks(content, saved):
+    (count,) = aggregates(
+        saved(content), [release.Count(name="n")], lb.Neighbors.add_remove()
+    ).values()
+    assert count == {((), None): 2}
+
+
+def read(path, kind="number", **reading):
+    with open_table(path, [Column("x", kind)], Reading(**reading)) as database:
+        return [cell for (cell,) in database.rows("SELECT c0 FROM clean")]
+
+
+@pytest.mark.parametrize(
+    ("content", "reading", "values"),
+    [
+        (
+            "x,y\n1e308,1\n-inf,1\n1e999,1\nTRUE,1\nn/a,1\n,1",
+            {},
+            [1e308, -math.inf, math.inf, 1, None, None],
+        ),
+        ("x;y\n1.234;1\n12,5;1\n1.234.567;1", {"decimal": ","}, [1234, 12.5, 1234567]),
+        ('x,y\n"1,234",1\n1.234,1', {"decimal": "."}, [1234, 1.234]),
+        ('x,y\n"1,234",1\n1.5,1', {}, [1234, 1.5]),
+        ("x;y\n1,234;1\n7;1", {}, [1.234, 7]),
+        ("x,y\n1.234,1\n7,1", {}, [1.234, 7]),
+        ("x,y\nrefused,1\n-99.0,1\n3,1", {"missing": ["refused", -99]}, [None, None, 3]),
+        ("x,y\nabout 3,1\n3,1", {"unreadable": "missing"}, [None, 3]),
+    ],
+)
+def test_numbers(content, reading, values, saved):
+    assert read(saved(content), **reading) == values
+
+
+def test_another_encoding_and_dates(saved):
+    assert read(saved("x,y\nŁódź,1\n007,1".encode("cp1250")), "text", encoding="cp1250") == [
+        "Łódź",
+        "007",
+    ]
+    assert read(saved("x,y\n1970-01-03,1\n1970-01-02 10:30,1\nNA,1"), "date") == [2, 1, None]
+    assert read(pd.DataFrame({"x": [datetime.datetime(1970, 1, 5, 23)]}), "date") == [4]
+
+
+LONG = "".join(f"{n},1,Bern,1\n" for n in range(20_000))
+BROKEN = {
+    "text": (CLEAN.replace("0.25", "s3cret"), "line 3, column 'paid'", "not a number"),
+    "text after blanks": (
+        "Title\n\n" + CLEAN.replace("\n3", "\n\n3").replace("-7.0", "s3cret"),
+        "line 8, column 'paid'",
+    ),
+    "an unclosed quote": (CLEAN.replace("São", '"s3cret') + LONG, "line 4, column 'city'", "quote"),
+    "a quote open to the end": (CLEAN + '5,1,"s3cret,1\n' + LONG, "line 8, column 'city'", "quote"),
+    "a quote on the last line": (CLEAN + '5,1,Bern,"s3cret', "line 8, column 'paid'", "quote"),
+    "two stray quotes": (
+        CLEAN + '5,1,"s3cret,1\n6,1,Bern,1\n7,1,Bern",1\n',
+        "line 8, column 'city'",
+        "line 10",
+    ),
+    "a short row": (CLEAN + "s3cret,1\n", "line 8, column 'city'", "2 cells"),
+    "a long row": (CLEAN + "5,1,Bern,1,s3cret\n", "line 8, column 5", "5 cells"),
+    "points in doubt": (
+        text(";", commas).replace("0,25", "3.141"),
+        "line 3, column 'paid'",
+        "decimal =",
+    ),
+    "commas in doubt": (
+        'person,site,city,paid\n1,1,s3cret,"3,141"\n',
+        "line 2, column 'paid'",
+        "decimal =",
+    ),
+    "a misspelt column": (CLEAN.replace("paid", "payd"), "no column 'paid'", "did you mean 'payd'"),
+    "no header": ("9,9,s3cret,3141\n" + LONG, "no column 'person'"),
+    "a column twice": (
+        CLEAN.replace("city", "paid").replace("site,", "site,city,", 1),
+        "2 columns named 'paid'",
+    ),
+    "nothing": ("", "is empty"),
+    "a picture": (b"\x89PNG\r\n\x1a\n\0\0s3cret\x81", "not text"),
+    "half a gzip": (gzip.compress((CLEAN + LONG).encode())[:9000], "cut short"),
+    "half a Parquet": (lambda: pandas_frame().to_parquet()[:900], "damaged"),
+    "half a workbook": (lambda: workbook()[:2000], "not an Excel workbook"),
+    "lists": (lambda: pandas_frame().assign(paid=[[1]] * 6).to_parquet(), "column 'paid'", "lists"),
+    "text in Parquet": (
+        lambda: pandas_frame().assign(paid=["1", "s3cret"] * 3).to_parquet(),
+        "row 2, column 'paid'",
+    ),
+}
+
+
+@pytest.mark.parametrize("fault", BROKEN)
+def test_a_broken_file_is_refused_by_place_and_costs_nothing(fault, saved, tmp_path):
+    content, *words = BROKEN[fault]
+    cost = lb.ApproxDP(epsilon=1, delta=1e-6)
+    ledger = lb.Ledger.create(tmp_path / "budget.db", budget=cost, neighbors=PEOPLE)
+    table = release.Table(saved(content, "table"), neighbors=PEOPLE)
+    queries = [
+        release.Sum(
+            name="s", column="paid", clip=(0, 1), where={"site": 1, "city": "Bern"}, max_rows=1
+        )
+    ]
+    with pytest.raises(lb.LeakboundError) as caught:
+        table.release(queries, cost=lb.PureDP(epsilon=1), ledger=ledger, name="a")
+    message = str(caught.value).removeprefix(f"{tmp_path / 'table'}: ")
+    assert all(word in message for word in words), message
+    assert not any(cell in message for cell in ("s3cret", "3141", "3.141", "3,141"))
+    assert ledger.charges == ()
+
+
+def test_a_missing_file_or_a_wrong_source(tmp_path):
+    for source, words in ((tmp_path / "none.csv", "cannot be read"), (tmp_path, "not a file")):
+        with pytest.raises(lb.LeakboundError, match=words):
+            read(source)
+    with pytest.raises(ValueError, match=r"got list$"):
+        release.Table([["s3cret"]])
