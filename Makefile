@@ -14,7 +14,7 @@ demo: .venv/.runtime
 	$(BIN)/leakbound release examples/spending.toml --ledger .venv/demo.db
 
 test: .venv/.dev
-	$(BIN)/python -m pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 4
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -25,7 +25,7 @@ lint: .venv/.dev
 sweep: .venv/.runtime
 	$(BIN)/python benchmarks/sweep.py
 
-benchmark: benchmark-dpsgd benchmark-curves
+benchmark: benchmark-dpsgd benchmark-curves benchmark-tables
 
 benchmark-%: .venv-benchmark/.installed
 	.venv-benchmark/bin/python benchmarks/$*.py

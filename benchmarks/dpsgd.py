@@ -6,6 +6,7 @@ cache between them. A time is the median of its repeats. Exits 1 if a target is 
 
 import json
 import math
+import os
 import statistics
 import subprocess
 import sys
@@ -164,8 +165,11 @@ def memory(schedule_job):
 
 
 def start_up():
+    # SciPy has its bytecode from pip, and so would an installed leakbound.
+    environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
+
     def run(*command):
-        subprocess.run(command, check=True, capture_output=True)
+        subprocess.run(command, check=True, capture_output=True, env=environment)
 
     flags = "--noise-multiplier 1.1 --sample-rate 0.004 --steps 10000 --delta 1e-5"
     command = [str(Path(sys.executable).with_name("leakbound")), "dpsgd", *flags.split()]

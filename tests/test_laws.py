@@ -53,7 +53,6 @@ def test_it_composes_with_every_other_kind(name):
     assert total.epsilon(2 * DELTA).lower <= epsilon(name).upper + rest.upper
 
 
-@pytest.mark.parametrize("name", [name for name in EVERY_MECHANISM if "group" not in name])
 def test_sampling_obeys_the_amplification_theorem(name):
     mechanism = EVERY_MECHANISM[name]
     if mechanism._is_for_groups():

@@ -288,3 +288,10 @@ def test_a_missing_file_or_a_wrong_source(tmp_path):
             read(source)
     with pytest.raises(ValueError, match=r"got list$"):
         release.Table([["s3cret"]])
+
+
+def test_one_unusual_cell_far_down_changes_no_other(saved):
+    usual = "x,y\n" + "7,1\n1234,1\n,1\n" * 1000
+    assert read(saved(usual + '"1,5",1'))[:-1] == read(saved(usual)) == [7, 1234, None] * 1000
+    ids = read(saved(usual + "07,1\n7.0,1\n7.4,1"), "id")
+    assert (ids[:-3], ids[-3:]) == (["7", "1234", None] * 1000, ["07", "7", "7.4"])

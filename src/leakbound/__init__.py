@@ -1,11 +1,12 @@
 """Certified bounds on what a release of private data can leak, and how little noise is enough."""
 
-from leakbound import approx, tradeoff
-from leakbound._accounting.audit import Audit, audit
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from leakbound import tradeoff
 from leakbound._accounting.calibrate import calibrate
 from leakbound._accounting.guarantee import Guarantee, account
 from leakbound._errors import BudgetExceeded, LeakboundError, NeighborMismatch, WideBoundsWarning
-from leakbound._ledger.ledger import Charge, Ledger
 from leakbound._levels import GDP, ZCDP, ApproxDP, AttackRisk, PureDP, RenyiDP
 from leakbound._mechanisms.base import Mechanism, compose
 from leakbound._mechanisms.bounded_range import BoundedRange
@@ -20,8 +21,36 @@ from leakbound._mechanisms.randomized_response import RandomizedResponse
 from leakbound._neighbors import Neighbors
 from leakbound._numerics.bounds import Bounds
 from leakbound._numerics.estimate import Estimate
-from leakbound._plan.plan import Plan
-from leakbound._report.report import Report, report
+
+if TYPE_CHECKING:
+    from leakbound import approx, release
+    from leakbound._accounting.audit import Audit, audit
+    from leakbound._ledger.ledger import Charge, Ledger
+    from leakbound._plan.plan import Plan
+    from leakbound._report.report import Report, report
+else:
+    # These load on first use, which keeps the main job quick to start.
+    _HOMES = {
+        "approx": None,
+        "release": None,
+        "Audit": "_accounting.audit",
+        "audit": "_accounting.audit",
+        "Charge": "_ledger.ledger",
+        "Ledger": "_ledger.ledger",
+        "Plan": "_plan.plan",
+        "Report": "_report.report",
+        "report": "_report.report",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        module = import_module(f"{__name__}.{_HOMES[name] or name}")
+        return getattr(module, name) if _HOMES[name] else module
+
+    def __dir__() -> list[str]:
+        return __all__
+
 
 __all__ = [
     "GDP",
@@ -58,6 +87,7 @@ __all__ = [
     "calibrate",
     "compose",
     "dpsgd",
+    "release",
     "report",
     "tradeoff",
 ]

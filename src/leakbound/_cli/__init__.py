@@ -3,25 +3,30 @@
 import sys
 import warnings
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from leakbound._cli import ledger
-from leakbound._cli.account import account
-from leakbound._cli.audit import audit
-from leakbound._cli.calibrate import calibrate
-from leakbound._cli.convert import convert
-from leakbound._cli.dpsgd import dpsgd
 from leakbound._cli.options import flag
 from leakbound._cli.output import say
-from leakbound._cli.release import release
 from leakbound._errors import BadValue, BudgetExceeded, LeakboundError, WideBoundsWarning
 
-app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for command in (dpsgd, account, calibrate, convert, audit, release):
-    app.command()(command)
-app.add_typer(ledger.app, name="ledger")
+COMMANDS = ("dpsgd", "account", "calibrate", "convert", "audit", "release", "ledger")
+"""Each is a module here, with a function or a group of commands of the same name."""
+
+
+def _app(first_word: str) -> typer.Typer:
+    """With only the command that is asked for, since loading them all would slow each."""
+    app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+    app.callback()(_leakbound)
+    for name in [first_word] if first_word in COMMANDS else COMMANDS:
+        command = getattr(import_module(f"{__name__}.{name}"), name)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command()(command)
+    return app
 
 
 def _show_version(asked: bool) -> None:
@@ -32,7 +37,6 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _leakbound(
     version: Annotated[
         bool,
@@ -54,7 +58,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _run(arguments: Sequence[str]) -> int:
     try:
-        return app(arguments, prog_name="leakbound", standalone_mode=False) or 0
+        return _app(arguments[0])(arguments, prog_name="leakbound", standalone_mode=False) or 0
     except typer.TyperException as error:
         say(f"error: {error.format_message().rstrip('.')}; see --help")
     except BudgetExceeded as error:

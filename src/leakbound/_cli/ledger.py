@@ -16,12 +16,12 @@ from leakbound._neighbors import DEFAULT_NEIGHBORS, neighbors_from_keys
 from leakbound._plan.plan import Plan
 from leakbound._terminal import aligned
 
-app = typer.Typer(rich_markup_mode=None, no_args_is_help=False)
+ledger = typer.Typer(rich_markup_mode=None, no_args_is_help=False)
 
 LedgerPath = Annotated[Path, typer.Argument(metavar="LEDGER", help="The ledger's file.")]
 
 
-@app.callback()
+@ledger.callback()
 def _ledger() -> None:
     """A privacy budget in a file: init, show, charge.
 
@@ -32,9 +32,9 @@ def _ledger() -> None:
     """
 
 
-@app.command()
+@ledger.command()
 def init(
-    ledger: LedgerPath,
+    path: LedgerPath,
     epsilon: options.Epsilon = None,
     delta: options.Delta = None,
     rho: options.Rho = None,
@@ -54,11 +54,11 @@ def init(
     level = given(epsilon=epsilon, delta=delta, rho=rho, mu=mu, order=order, divergence=divergence)
     budget = level_from_keys(level, options.flag)
     hidden = neighbors_from_keys({"neighbors": neighbors, "unit": unit}, DEFAULT_NEIGHBORS)
-    _print(Ledger.create(ledger, budget=budget, neighbors=hidden), as_json)
+    _print(Ledger.create(path, budget=budget, neighbors=hidden), as_json)
 
 
-@app.command()
-def show(ledger: LedgerPath, as_json: AsJson = False) -> None:
+@ledger.command()
+def show(path: LedgerPath, as_json: AsJson = False) -> None:
     """The budget, its charges, and what is left.
 
     \b
@@ -66,12 +66,12 @@ def show(ledger: LedgerPath, as_json: AsJson = False) -> None:
       leakbound ledger init budget.db --rho 0.5
       leakbound ledger show budget.db
     """
-    _print(Ledger.open(ledger), as_json)
+    _print(Ledger.open(path), as_json)
 
 
-@app.command()
+@ledger.command()
 def charge(
-    ledger: LedgerPath,
+    path: LedgerPath,
     plan: Annotated[
         Path | None,
         typer.Argument(metavar="[PLAN]", help="What is released, unless it is a level."),
@@ -99,7 +99,7 @@ def charge(
       leakbound ledger charge budget.db examples/product.toml
       leakbound ledger charge budget.db --name survey --epsilon 0.1
     """
-    book = Ledger.open(ledger)
+    book = Ledger.open(path)
     level = given(epsilon=epsilon, rho=rho, mu=mu, order=order, divergence=divergence)
     if bool(level) == bool(plan):
         raise BadArgument("give one thing to charge: a plan, or a level such as --epsilon")
@@ -117,8 +117,8 @@ def charge(
     _print(book, as_json, book.charge(mechanism, name=name, delta=delta))
 
 
-def _print(ledger: Ledger, as_json: bool, charged: Charge | None = None) -> None:
-    charges, spent, remaining = ledger._statement()
+def _print(book: Ledger, as_json: bool, charged: Charge | None = None) -> None:
+    charges, spent, remaining = book._statement()
     listed = aligned(
         [
             [one.time, one.name, level_text(one.cost), "to be completed" * one.pending]
@@ -129,16 +129,16 @@ def _print(ledger: Ledger, as_json: bool, charged: Charge | None = None) -> None
     print_result(
         as_json,
         {
-            "budget": ledger.budget,
-            "neighbors": ledger.neighbors,
+            "budget": book.budget,
+            "neighbors": book.neighbors,
             "spent": spent,
             "remaining": remaining,
             "charges": charges,
             **given(charged=charged),
         },
         [
-            ("Budget", level_text(ledger.budget)),
-            ("Neighbors", str(ledger.neighbors)),
+            ("Budget", level_text(book.budget)),
+            ("Neighbors", str(book.neighbors)),
             *labelled("Charged" if charged else "Charges", listed or ["none"]),
             ("Spent", level_text(spent)),
             ("Left", level_text(remaining)),

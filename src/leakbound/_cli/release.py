@@ -11,6 +11,7 @@ from leakbound._errors import BadArgument, BadValue
 from leakbound._keys import located
 from leakbound._ledger.ledger import Ledger
 from leakbound._levels import level_text
+from leakbound._plan.release_plan import read_release_plan
 from leakbound._report.report import report as make_report
 
 
@@ -44,8 +45,6 @@ def release(
       leakbound ledger init budget.db --epsilon 3 --delta 1e-5 --unit person
       leakbound release examples/spending.toml --ledger budget.db --output spending.csv
     """
-    from leakbound._plan.release_plan import read_release_plan
-
     loaded = read_release_plan(plan, data)
     inputs = [plan, ledger, loaded.data]
     for path in output or ():

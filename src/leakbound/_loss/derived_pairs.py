@@ -47,9 +47,7 @@ class ProductPair(PolygonPair):
         return self.product.greatest_losses
 
     def renyi_limit(self, order: float) -> float:
-        return total(
-            (Bounds(0.0, pair.renyi_limit(order)), n) for pair, n in self.product.factors
-        ).upper
+        return self.product.renyi_limit(order)
 
     def is_attained(self) -> bool:
         return all(pair.is_attained() for pair, _ in self.product.factors)

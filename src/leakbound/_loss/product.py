@@ -96,6 +96,9 @@ class Product:
     def rho_limit(self) -> float:
         return total((Bounds(0.0, pair.rho_limit()), count) for pair, count in self.factors).upper
 
+    def renyi_limit(self, order: float) -> float:
+        return total((Bounds(0.0, pair.renyi_limit(order)), n) for pair, n in self.factors).upper
+
     def enclosure_near(self, fprs: Floats) -> Enclosure | None:
         """The curve to nearly full precision at these rates, if it is one pair and some slack."""
         if self.single:

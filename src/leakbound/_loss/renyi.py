@@ -135,28 +135,32 @@ def delta_by_renyi(product: Product, epsilon: float) -> float:
 
 def _least_over_orders(product: Product, bound: Callable[[float, float], float]) -> float:
     """Golden-section search on the log of order - 1. Every order gives a valid bound."""
-    unknown = [(pair, count) for pair, count in product.factors if pair.renyi(1.0) is None]
-    few = len(unknown) <= _MOST_QUADRATURES
-    known = product if few else Product(tuple(f for f in product.factors if f[0].renyi(1.0)))
-    rho = 0.0 if few else Product(tuple(unknown)).rho_limit
+    unknown = Product(tuple(f for f in product.factors if f[0].renyi(1.0) is None))
+    known = Product(tuple(f for f in product.factors if f[0].renyi(1.0)))
+    few = len(unknown.factors) <= _MOST_QUADRATURES
     highest = min(1e9, *(pair.highest_order() for pair, _ in product.factors))
+    # A limit is far above a sampled pair's divergence, and would lead the search astray.
+    sampled = few and any(pair.exposure() < 1 for pair, _ in unknown.factors)
 
-    def at_order(order: float) -> float:
-        divergence = renyi_bounds(known, order, 1e-2).upper
-        return bound(order - 1, up(divergence + order * rho))
+    def at_order(order: float, precisely: bool) -> float:
+        if precisely:
+            return bound(order - 1, renyi_bounds(product, order, 1e-2).upper)
+        rest = unknown.renyi_limit(order) if few else order * unknown.rho_limit
+        return bound(order - 1, up(renyi_bounds(known, order, 1e-2).upper + rest))
 
-    def at(place: float) -> float:
-        return at_order(min(1 + math.exp(place), highest))
+    def at(place: float, precisely: bool = sampled) -> float:
+        return at_order(min(1 + math.exp(place), highest), precisely)
 
     golden = (math.sqrt(5) - 1) / 2
     right = math.log(highest - 1)
     left = max(min(right - 1, -14.0), -35.0)
     inner = right - golden * (right - left)
     value = at(inner)
-    for _ in range(15 if unknown and few else 40):
+    for _ in range(15 if sampled else 40):
         other = left + right - inner
         other_value = at(other)
         if (other_value, other) < (value, inner):
             inner, other, value = other, inner, other_value
         left, right = (left, other) if other > inner else (other, right)
-    return min(value, at_order(highest)) if highest < 1e9 else value
+    value = at(inner, precisely=True) if few and unknown.factors and not sampled else value
+    return min(value, at_order(highest, few)) if highest < 1e9 else value

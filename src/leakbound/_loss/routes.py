@@ -74,7 +74,9 @@ def _epsilon_of_pairs(product: Product, delta: float, tolerance: float) -> Bound
     bounds = _numerically(
         product, EpsilonAt(delta), lambda pair: near_delta(pair, delta).epsilon(delta), tolerance
     )
-    if bounds.upper < math.inf and is_within(bounds, tolerance) and not product.single:
+    is_close = bounds.upper < math.inf and is_within(bounds, tolerance)
+    has_level = (pair.level()[0] < math.inf for pair, _ in product.factors)
+    if is_close and not product.single and not all(has_level):
         return bounds
     if (
         bounds.lower == 0 < bounds.upper < 1

@@ -12,6 +12,8 @@ CLEAN = "clean"
 
 _MISSING = "('', 'na', 'nan', 'n/a', '#n/a', 'null', 'none', '<na>', '\\n')"
 _MISSING_IDS = ("NA", "NaN", "nan", "N/A", "#N/A", "NULL", "null", "None", "<NA>", "\\N")
+_FIRST_ROWS = 2000
+"""A shortcut is tried on these before the whole table."""
 _GAPS = " '\u2019\u00a0\u202f"
 _WITH_POINT = f"[+-]?[1-9][0-9]{{0,2}}([,{_GAPS}][0-9]{{2,3}})*[,{_GAPS}][0-9]{{3}}(\\.[0-9]*)?"
 _WITH_COMMA = f"[+-]?[1-9][0-9]{{0,2}}([.{_GAPS}][0-9]{{3}})+(,[0-9]*)?"
@@ -31,11 +33,59 @@ class _Form(IntEnum):
 
 
 def load(database: Database, raw: Raw, columns: Sequence[Column], reading: Reading) -> None:
-    """Make `CLEAN`, with a row for each of the raw ones, in order."""
+    """Make `CLEAN`, with a row for each of the raw ones that is not blank, in order."""
+    is_text = raw.delimiter or any(map(_is_parsed, columns, raw.types))
+    shortcuts = _shortcuts(raw, columns, reading) if is_text else {}
+
+    def drop_failed_shortcuts(relation: str) -> bool:
+        tests = ", ".join(f"bool_or(unusual{at})" for at in shortcuts)
+        failures = database.rows(f"SELECT {tests} FROM {relation}")[0] if shortcuts else ()
+        for at, failed in zip(list(shortcuts), failures, strict=True):
+            if failed:
+                del shortcuts[at]
+        return any(failures)
+
+    drop_failed_shortcuts(f"({_select(raw, columns, reading, shortcuts)} LIMIT {_FIRST_ROWS})")
+    while True:
+        select = _select(raw, columns, reading, shortcuts)
+        database.rows(f"CREATE OR REPLACE TEMP {'TABLE' if is_text else 'VIEW'} loaded AS {select}")
+        if not drop_failed_shortcuts("loaded"):
+            break
+    database.rows(f"CREATE OR REPLACE TEMP VIEW {CLEAN} AS SELECT * FROM loaded WHERE NOT blank")
+
+
+def _shortcuts(raw: Raw, columns: Sequence[Column], reading: Reading) -> dict[int, tuple[str, str]]:
+    """For some columns a plain cast, and a test for any cell that would read otherwise in full."""
+    shortcuts = {}
+    points_are_plain = reading.decimal == "." or (not reading.decimal and raw.delimiter != ";")
+    for at, (column, stored) in enumerate(zip(columns, raw.types, strict=True)):
+        if stored != "VARCHAR" or reading.missing:
+            continue
+        if column.kind == "id":
+            shortcuts[at] = (
+                f"TRY_CAST(r{at} AS BIGINT)",
+                f"CAST(p{at} AS VARCHAR) IS DISTINCT FROM r{at}",
+            )
+        elif column.kind == "number" and points_are_plain:
+            shortcuts[at] = (
+                f"TRY_CAST(r{at} AS DOUBLE)",
+                f"p{at} IS NULL AND r{at} NOT IN ('', 'NA')",
+            )
+    return shortcuts
+
+
+def _select(
+    raw: Raw, columns: Sequence[Column], reading: Reading, shortcuts: dict[int, tuple[str, str]]
+) -> str:
     inner, outer = ["*"], ["blank, odd"]
     for at, (column, stored) in enumerate(zip(columns, raw.types, strict=True)):
         cell = f"r{at}"
-        if column.kind in ("text", "id"):
+        if at in shortcuts:
+            cast, unusual = shortcuts[at]
+            value = _present(f"p{at}", reading) if column.kind == "number" else f"p{at}"
+            inner.append(f"{cast} AS p{at}")
+            outer.append(f"{value} AS c{at}, {unusual} AS unusual{at}, {_Form.NOTHING:d} AS f{at}")
+        elif column.kind in ("text", "id"):
             as_is = stored in _INTEGERS and column.kind == "id" and not reading.missing
             inner.append(f"{cell if as_is else _text(cell, stored)} AS t{at}")
             absent = [plain_text(mark) for mark in reading.missing]
@@ -54,10 +104,7 @@ def load(database: Database, raw: Raw, columns: Sequence[Column], reading: Readi
                 inner.append(f"{_by_point(text)} AS p{at}, {_by_comma(text)} AS q{at}")
             value, form = _value_and_form(text, f"p{at}", f"q{at}", column, raw, reading)
             outer.append(f"{value} AS c{at}, {form} AS f{at}")
-    select = f"SELECT {', '.join(outer)} FROM (SELECT {', '.join(inner)} FROM ({raw.sql}))"
-    is_text = raw.delimiter or any(map(_is_parsed, columns, raw.types))
-    database.rows(f"CREATE OR REPLACE TEMP {'TABLE' if is_text else 'VIEW'} loaded AS {select}")
-    database.rows(f"CREATE OR REPLACE TEMP VIEW {CLEAN} AS SELECT * FROM loaded WHERE NOT blank")
+    return f"SELECT {', '.join(outer)} FROM (SELECT {', '.join(inner)} FROM ({raw.sql}))"
 
 
 def check(database: Database, raw: Raw, columns: Sequence[Column], reading: Reading) -> None:

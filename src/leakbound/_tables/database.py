@@ -3,7 +3,7 @@
 import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -63,6 +63,9 @@ def open_database() -> Iterator[Database]:
                 "SET python_enable_replacements = false;"
                 "SET enable_progress_bar = true; SET enable_progress_bar_print = false"
             )
+            # This rewrite of a window is slower for our many small parts, and cannot spill.
+            with suppress(duckdb.Error):
+                connection.execute("SET disabled_optimizers = 'top_n_window_elimination'")
             yield Database(connection, Path(folder))
 
 

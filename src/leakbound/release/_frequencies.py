@@ -1,13 +1,13 @@
 """Estimate how many people are in each category from how many reports name it."""
 
 import numpy as np
-from scipy.special import betaincc
+from scipy.special import betainc
 
 from leakbound._noise.uniform import Integers
 from leakbound._numerics.rounding import Floats
 from leakbound.release._measurements import RISK
 
-_DEVIATIONS = np.linspace(-6, 6, 241)
+_DEVIATIONS = np.linspace(-5, 5, 101)
 
 
 def estimate_counts(
@@ -46,5 +46,5 @@ def _largest_plausible(seen: Integers, reports: int, hit: float, false_hit: floa
 
 def _at_most(count: Floats, trials: Integers, chance: float) -> Floats:
     """The binomial distribution function."""
-    inside = betaincc(np.maximum(count, 0) + 1, np.maximum(trials - count, 1), chance)
+    inside = betainc(np.maximum(trials - count, 1), np.maximum(count, 0) + 1, 1 - chance)
     return np.where(count < 0, 0.0, np.where(count >= trials, 1.0, inside))

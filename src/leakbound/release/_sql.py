@@ -164,11 +164,13 @@ class _Pass:
             return _select(turns, kept).where(exp.column("turn") <= self._scope.max_groups)
         # Most units are within the bound, and their rows need no sorting.
         heavy = _grouped(rows, self._pair, {}).having(exp.Count(this=exp.Star()) > most)
-        same = (exp.column(name, "p").eq(exp.column(name, "t")) for name in self._pair)
-        is_heavy = exp.Exists(this=exp.select("1").from_(heavy.subquery("p")).where(*same))
-        ranked = self._ranked(_select(rows, ["*"]).where(is_heavy), self._pair, ["v"])
-        light = _select(rows, kept).where(exp.not_(is_heavy))
-        return _select(light.union(_select(ranked, kept).where(is_kept), distinct=False), ["*"])
+        among, outside = (
+            _select(rows, ["t.*"]).join("heavy", using=tuple(self._pair), join_type=kind)
+            for kind in ("semi", "anti")
+        )
+        sampled = _select(self._ranked(among, self._pair, ["v"]), kept).where(is_kept)
+        both = _select(outside, kept).union(sampled, distinct=False)
+        return _select(both, ["*"]).with_("heavy", heavy)
 
     def _ranked(self, rows: exp.Select, within: Sequence[str], fixed: Sequence[str]) -> exp.Select:
         """Number the rows of each part from 1. Row numbers, unlike ranks, have no ties."""
@@ -242,8 +244,8 @@ def _least(first: Node, second: Node) -> Node:
 
 
 def _clamped(number: Node, low: Node, high: Node) -> Node:
-    """Unlike LEAST and GREATEST, this leaves a null as it is."""
-    return exp.case().when(number < low, low).when(number > high, high).else_(number)
+    """It turns a null into a bound, so the caller must keep nulls out."""
+    return exp.func("LEAST", exp.func("GREATEST", number, low), high)
 
 
 def _clipped(value: Node, clip: tuple[float, float] | None) -> Node:
@@ -264,7 +266,7 @@ def _steps(value: Node, total: Total) -> Node:
     fixed = total.fixed
     centred = exp.paren(_clipped(value, fixed.clip) - _literal(fixed.centre))
     number = centred * centred - _literal(fixed.offset) if fixed.squared else centred
-    return _rounded(number, fixed.step, fixed.least, fixed.most)
+    return _if(_is_present(value), _rounded(number, fixed.step, fixed.least, fixed.most))
 
 
 def _distance(value: Node, removed: Removed) -> Node:
@@ -272,7 +274,7 @@ def _distance(value: Node, removed: Removed) -> Node:
     moved = exp.func("ABS", value - _clipped(value, removed.clip))
     furthest = _literal(removed.cap * removed.distance_step)
     steps = exp.Ceil(this=_least(moved, furthest) / _literal(removed.distance_step))
-    return exp.cast(steps, "BIGINT")
+    return _if(_is_present(value), exp.cast(steps, "BIGINT"))
 
 
 def _index(value: Node, bins: Grid | Edges) -> Node:
