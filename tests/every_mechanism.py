@@ -1,7 +1,7 @@
 """One example or more of each mechanism. Whatever is listed here is covered by every law."""
 
 import leakbound as lb
-from leakbound import tradeoff
+from leakbound import posterior, tradeoff
 
 
 def run(**options):
@@ -38,5 +38,18 @@ EVERY_MECHANISM = {
     "sampled_laplace": lb.Laplace(scale=1).poisson_sampled(0.1).repeated(10),
     "sampled_composition": lb.Laplace(scale=2).repeated(3).poisson_sampled(0.2),
     "group_of_sampled": lb.Laplace(scale=2).poisson_sampled(0.2).group(3),
+    "bounded_ratio": posterior.BoundedRatio(width=0.7),
+    "sub_gaussian_ratio": posterior.SubGaussianRatio(variance=0.1),
+    "sub_exponential_ratio": posterior.SubExponentialRatio(variance=0.05, scale=0.02),
+    "dirichlet": posterior.Dirichlet(prior=[40, 50, 60]).mechanism(),
+    "beta": posterior.Dirichlet(prior=[40, 50], min_rows=99).mechanism(neighbors=REPLACE),
+    "categorical": posterior.Categorical(categories=3, floor=0.1, tempering=0.2).mechanism(draws=4),
+    "gaussian_mean": posterior.GaussianMean(clip=(0, 1), sigma=1, prior_scale=0.1).mechanism(),
+    "linear_regression": posterior.LinearRegression(
+        clip=(-1, 1), sigma=2, prior_scale=0.2, feature_norm=1, total_rows=1000
+    ).mechanism(),
+    "logistic_regression": posterior.Logistic(
+        prior_scale=0.2, features={"age": (0, 100)}, total_variation=1e-15
+    ).mechanism(),
     "as_replace": lb.compose(lb.Gaussian(sigma=9), lb.Laplace(scale=9)).as_replace(),
 }

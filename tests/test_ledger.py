@@ -326,3 +326,14 @@ def test_the_commands(cli, tmp_path, monkeypatch):
         {"epsilon": 0.1, "delta": 2e-6},
     )
     assert "poll" in cli("ledger show b.db").out
+
+
+def test_the_order_of_the_keys_is_part_of_the_plan(path, table):
+    ledger = lb.Ledger.create(path, budget=TENTH)
+    first, second = (
+        [release.Linear(name="q", by=dict.fromkeys(order, (1, 2)), matrix=[[0, 1, 0, 0]])]
+        for order in ("ab", "ba")
+    )
+    table.release(first, cost=TENTH, ledger=ledger, name="a")
+    with pytest.raises(ValueError, match="another plan"):
+        table.release(second, cost=TENTH, ledger=ledger, name="a")

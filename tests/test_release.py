@@ -188,7 +188,7 @@ def test_the_smooth_median_has_cauchy_noise_of_its_smooth_sensitivity(seeded_noi
     x = np.array([300, 480, 495, 500, 500, 503, 520, 700, 900] * 9)
     query = release.SmoothMedian(name="q", column="x", clip=(0, 1000), default=0, resolution=0.05)
     (law,) = (
-        release.Table("unread", neighbors=REPLACE)
+        release.Table("unread", neighbors=REPLACE, dataset_size=81)
         ._design([query], lb.PureDP(epsilon=1))
         ._laws.values()
     )
@@ -204,7 +204,7 @@ def test_the_smooth_median_has_cauchy_noise_of_its_smooth_sensitivity(seeded_noi
 def test_a_median_with_ties(x, publish):
     shared = {"column": "x", "clip": (0, 200), "default": 0}
     queries = release.Quantiles(name="q", **shared), release.SmoothMedian(name="smooth", **shared)
-    result = publish(pd.DataFrame({"x": x}), *queries, neighbors=REPLACE)
+    result = publish(pd.DataFrame({"x": x}), *queries, neighbors=REPLACE, dataset_size=1000)
     assert [*values(result), *values(result, "smooth")] == [np.median(x)] * 2
     (row,), (noise,) = result.queries["smooth"].rows, result.queries["smooth"].noise
     assert {row.low, row.high, row.rank_error, noise.scale, noise.error} == {None}
@@ -357,7 +357,12 @@ def test_an_empty_table_and_a_public_size(publish):
     assert not values(result, "count").any()
     assert {(row.low, row.high) for row in result.queries["variance"].rows} == {(0, 25)}
     (row,) = (
-        publish(pd.DataFrame({"x": range(7)}), release.Count(name="q"), neighbors=REPLACE)
+        publish(
+            pd.DataFrame({"x": range(7)}),
+            release.Count(name="q"),
+            neighbors=REPLACE,
+            dataset_size=7,
+        )
         .queries["q"]
         .rows
     )
@@ -372,3 +377,25 @@ def test_what_the_bounds_removed_is_measured(publish):
     removed = publish(table, query, neighbors=PEOPLE).queries["q"].removed
     assert coverage(removed, [1000, 4000, 2000, 6000]) >= 0.75
     assert [row.high - row.value for row in removed] == pytest.approx([90, 180, 90, 1797], abs=1)
+
+
+def test_a_record_with_every_cell_missing_cannot_show_under_replace(publish, tmp_path):
+    pd.DataFrame({"x": [100.5] * 9 + [None]}).to_csv(path := tmp_path / "t.csv", index=False)
+    queries = [
+        release.Count(name="n"),
+        release.Sum(name="q", column="x", clip=(100, 101), default=100),
+    ]
+    result = publish(path, *queries, neighbors=REPLACE)
+    assert [answer.noise[0].l1 for answer in result.queries.values()] == [1, 101]
+    with pytest.raises(ValueError, match="10 units that dataset_size declares"):
+        publish(path, *queries, neighbors=REPLACE, dataset_size=10)
+    with pytest.raises(ValueError, match="dataset_size"):
+        publish(path, release.SmoothMedian(name="q", **X, default=0), neighbors=REPLACE)
+
+
+def test_a_sum_far_from_zero_is_rounded_finely_enough_for_its_noise(publish):
+    query = release.Sum(name="q", column="x", clip=(1e6, 1e6 + 10), default=1e6)
+    result = publish(
+        {"x": np.full(10_000, 1e6 + 0.4)}, query, neighbors=REPLACE, dataset_size=10_000
+    )
+    assert values(result) == pytest.approx([1e10 + 4000], abs=100)

@@ -112,14 +112,15 @@ def test_every_kind_of_query(neighbors):
     ]
     versions = [rows[: 1 if neighbors.unit == "row" else None] for rows in extremes[:3]]
     versions += [unit_rows(99, neighbors, rng) for _ in range(2)]
-    found = [aggregates(frame(others + rows), queries, neighbors) for rows in versions]
+    size = {"dataset_size": 5} if neighbors.relation == "replace" else {}
+    found = [aggregates(frame(others + rows), queries, neighbors, **size) for rows in versions]
     if neighbors.relation == "replace":
         pairs = list(itertools.combinations(found, 2))
     else:
         without = aggregates(frame(others), queries, neighbors)
         pairs = [(without, one) for one in found]
 
-    design = release.Table("unread", neighbors=neighbors)._design(queries, COST)
+    design = release.Table("unread", neighbors=neighbors, **size)._design(queries, COST)
     reached = Counter()
     for (first, second), measurement in itertools.product(pairs, design._weights):
         statistic = measurement.statistic
@@ -208,7 +209,8 @@ def test_the_aggregates_match_a_plain_reference():
     ],
 )
 def test_the_sensitivity_of_a_sum(neighbors, query, l1, l2):
-    table = release.Table("unread", neighbors=neighbors)
+    size = 9 if neighbors.relation == "replace" else None
+    table = release.Table("unread", neighbors=neighbors, dataset_size=size)
     (noise,) = (
         table.dry_run([release.Sum(name="s", column="x", **query)], cost=COST).queries["s"].noise
     )

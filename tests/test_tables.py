@@ -169,13 +169,14 @@ def test_a_frame(form, clean):
     "content",
     [
         "a,b\n1,2\n,\n3,\n",
-        "Sales, 2026\nid,a,b\n7,1,2\n8,3,4\n",
-        "Sales;;\n\na;b;c\n1,5;2;\n;;\n3;4;5\n \n",
+        "\na;b;c\n1,5;2;\n;;\n3;4;5\n \n",
+        ",x\n0,\n1,7\n",
+        "comment\nfine\ngood; thanks\n",
         "a\n1\n\n2\n",
         lambda: pd.DataFrame({"a": [1, None]}).to_parquet(),
     ],
 )
-def test_rows_are_counted_without_titles_or_blanks(content, saved):
+def test_rows_are_counted_without_blanks(content, saved):
     (count,) = aggregates(
         saved(content), [release.Count(name="n")], lb.Neighbors.add_remove()
     ).values()
@@ -295,3 +296,82 @@ def test_one_unusual_cell_far_down_changes_no_other(saved):
     assert read(saved(usual + '"1,5",1'))[:-1] == read(saved(usual)) == [7, 1234, None] * 1000
     ids = read(saved(usual + "07,1\n7.0,1\n7.4,1"), "id")
     assert (ids[:-3], ids[-3:]) == (["7", "1234", None] * 1000, ["07", "7", "7.4"])
+
+
+ROW = lb.Neighbors.add_remove()
+
+
+def counted(source, reading=None, **query):
+    (found,) = aggregates(source, [release.Count(name="n", **query)], ROW, **reading or {}).values()
+    return {group[0] if group else None: count for (group, _), count in found.items()}
+
+
+@pytest.mark.parametrize("title", ["Sales, 2026\n", "Sales;;\n", "Sales\n"])
+def test_a_title_is_never_guessed_when_no_column_is_named(title, saved):
+    table = "a,b,c\n1,2,3\n".replace(",", ";" if ";" in title else ",")
+    assert counted(saved(title + table), {"header_line": 2}) == {None: 1}
+    with pytest.raises(lb.LeakboundError, match="header_line"):
+        counted(saved(title + table))
+
+
+def test_no_record_can_become_the_header(saved):
+    by = {"by": {"smoker": ["smoker", "never"]}}
+    rows = "0,never\n" * 9 + "1,smoker\n" + "2,never\n" * 9
+    assert counted(saved(",smoker\n" + rows), **by) == {"never": 18, "smoker": 1}
+    for content in ("id,status\n" + rows, "status\nnever\nsmoker\nnever\n"):
+        with pytest.raises(lb.LeakboundError, match="has no column 'smoker'"):
+            counted(saved(content), **by)
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    for row in [["name"], *[["a"]] * 5, ["b", "a note"], *[["c"]] * 5]:
+        book.active.append(row)
+    book.save(file)
+    assert counted(saved(file.getvalue())) == {None: 11}
+
+
+@pytest.mark.parametrize("last", ["", '"two\nlines",5\n'])
+def test_both_parsers_read_the_other_rows_alike(last, saved):
+    path = saved("name,age\n" + "b,\n" * 3 + ",\n" * 50 + last)
+    assert counted(path, where={"age": {"missing": True}}) == {None: 3}
+    assert counted(saved('name,age\n"a\rb",1\n' + last), by={"name": "private"})["a\nb"] == 1
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        True,
+        7,
+        pd.Timestamp("2020-01-01"),
+        pd.Timestamp("2020-01-01 10:30:00.5", tz="Europe/Berlin"),
+    ],
+)
+def test_a_key_is_spelt_alike_in_a_column_of_objects(value):
+    typed, loose = (
+        pd.DataFrame({"k": [value] * 2}),
+        pd.DataFrame({"k": [value, value, None]}, dtype=object),
+    )
+    assert counted(typed, by={"k": "private"}) == counted(loose, by={"k": "private"})
+
+
+def test_options_hold_for_frames_too():
+    assert read(pd.DataFrame({"x": [-99.0, 1.0]}), missing=["-99"]) == [None, 1]
+    assert read(pd.DataFrame({"x": [1.125, "1,5"]}), decimal=",") == [1.125, 1.5]
+    assert read({"x": [1.125, None, "2"]}) == [1.125, None, 2]
+
+
+def test_cells_of_several_lines_that_look_like_rows_need_an_option(saved):
+    for content in (
+        'x,y,z\n1,"a,b\n1,1,1\n\n1,c",1\n',
+        'x,y,z\n1,"5 Main St, Apt 2\nSpringfield, IL",1\n',
+    ):
+        with pytest.raises(lb.LeakboundError, match=r"line 2, column 'y'.*multiline_cells"):
+            read(saved(content))
+        assert read(saved(content), multiline_cells=True) == [1]
+
+
+def test_a_formula_with_no_value_is_refused(saved):
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    for row in (["y", "x"], [1, "=A2*2"]):
+        book.active.append(row)
+    book.save(file)
+    with pytest.raises(lb.LeakboundError, match="line 2, column 'x': has a formula"):
+        read(saved(file.getvalue()))

@@ -115,6 +115,15 @@ def interval(name: str, value: object) -> tuple[float, float]:
     return ends[0], ends[1]
 
 
+def wide_interval(name: str, value: object) -> tuple[float, float]:
+    low, high = interval(name, value)
+    if not 1e-20 <= high - low <= 1e20:
+        raise BadValue(
+            name, complaint("a lower bound and a higher one, 1e-20 to 1e20 apart", value)
+        )
+    return low, high
+
+
 def choice(name: str, value: object, options: Collection[str]) -> str:
     if not isinstance(value, str) or value not in options:
         wanted = f"one of {', '.join(options)}"

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-QUIET_SECONDS = 3.0
+QUIET_SECONDS = 1.5
 """Shorter work says nothing."""
 _LOG_SECONDS = 10.0
 

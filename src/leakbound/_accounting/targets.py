@@ -1,7 +1,8 @@
 """Turn a calibration target into one risk that must stay under one number."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from leakbound import _checks
 from leakbound._errors import BadValue
@@ -9,7 +10,7 @@ from leakbound._levels import GDP, ZCDP, ApproxDP, AttackRisk, Level, PureDP, Re
 from leakbound._loss.facts import Facts
 from leakbound._loss.renyi import renyi_bounds
 from leakbound._loss.routes import Attacks, delta_bounds, epsilon_bounds
-from leakbound._numerics.bounds import Bounds
+from leakbound._numerics.bounds import Bounds, enclose
 
 Target = Level | AttackRisk
 
@@ -48,3 +49,12 @@ def limit_of(target: Target) -> Limit:
 
 def _advantage(facts: Facts, tolerance: float) -> Bounds:
     return delta_bounds(facts, 0.0, tolerance)
+
+
+def just_within(cost: Level) -> Level:
+    """The level whose floats are no more than the decimals that were typed."""
+    keys: dict[str, Any] = {
+        key: enclose(_checks.as_typed(value)).lower for key, value in vars(cost).items()
+    }
+    keys.pop("order", None)
+    return replace(cost, **keys)

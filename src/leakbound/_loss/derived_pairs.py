@@ -6,12 +6,13 @@ from fractions import Fraction
 
 from leakbound._loss.finite_pair import PolygonPair
 from leakbound._loss.pairs import Pair
-from leakbound._loss.polygon import Polygon
+from leakbound._loss.polygon import Polygon, fixed
 from leakbound._loss.product import Product
 from leakbound._loss.tangents import enclose_pair
 from leakbound._numerics.bounds import Bounds, total
 from leakbound._numerics.rounding import to_float, up
 
+_MOST_LINKS = 1000
 _FLOOR = 1e-40
 _TOLERANCE = 3e-4
 
@@ -78,6 +79,9 @@ class GroupPair(PolygonPair):
         forward, backward = self.base.greatest_losses()
         return total([(forward, self.size)]), total([(backward, self.size)])
 
+    def renyi_limit(self, order: float) -> float:
+        return min(_along_chain(self.base, self.size, order), super().renyi_limit(order))
+
     def is_attained(self) -> bool:
         return self.base.is_attained()
 
@@ -105,5 +109,41 @@ class ReplacedPair(PolygonPair):
         both = total((end, 1) for end in self.base.greatest_losses())
         return both, both
 
+    def renyi_limit(self, order: float) -> float:
+        return min(_along_chain(self.base, 2, order), super().renyi_limit(order))
+
     def is_attained(self) -> bool:
         return self.base.is_attained()
+
+
+@dataclass(frozen=True)
+class NearbyPair(PolygonPair):
+    """Draws that are each within a total variation of those of a symmetric pair.
+
+    Both error rates of any test can then fall by the total.
+    """
+
+    base: Pair
+    distance: float
+    draws: int
+
+    def _polygon(self) -> Polygon:
+        shift = fixed(self.distance) * self.draws
+        lines = enclose_pair(self.base).safe.lines()
+        return Polygon.symmetric_envelope(
+            (n, d, c - (n + d) * shift) for n, d, c in lines if n >= d
+        )
+
+    def reversed(self) -> Pair:
+        return self
+
+
+def _along_chain(link: Pair, links: int, order: float) -> float:
+    """The divergence between the ends of a chain, by Hoelder's inequality link by link."""
+    if links > _MOST_LINKS:
+        return math.inf
+    tilt, divergence = max(order - 1, 1e-3) * links, 0.0
+    for left in range(1, links + 1):
+        weight = 1 + (left - 1) / tilt
+        divergence = up(divergence + weight * link.renyi_limit(up(tilt + left)))
+    return divergence

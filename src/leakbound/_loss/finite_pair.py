@@ -119,6 +119,9 @@ class ResponsePair(FinitePair):
         return Fraction(1 if self.epsilon else self.delta)
 
 
+NOTHING = ResponsePair(0.0)
+"""A release that says nothing, and so a witness for any bound."""
+
 REVEALING = ResponsePair(0.0, 1.0)
 """A release with no noise at all: the outcome says which data set it came from."""
 

@@ -123,6 +123,10 @@ class Pair(ABC):
         """The release's Renyi divergence of P from Q at a finite order >= 1, in closed form."""
         return None
 
+    def reverse_renyi(self, order: float) -> Bounds | None:
+        """That of Q from P, for a pair that is not symmetric."""
+        return None
+
     def highest_order(self) -> float:
         """The order beyond which `renyi` is infinite."""
         return math.inf
@@ -136,8 +140,11 @@ class Pair(ABC):
 
     def renyi_limit(self, order: float) -> float:
         """At least the release's divergence in either direction, at a finite order >= 1."""
-        if self.reversed() is self and (known := self.renyi(order)):
-            return known.upper
+        forward = self.renyi(order)
+        if forward and (
+            backward := forward if self.reversed() is self else self.reverse_renyi(order)
+        ):
+            return max(forward.upper, backward.upper)
         return min(up(order * self.rho_limit()), max(end.upper for end in self.greatest_losses()))
 
     def is_attained(self) -> bool:
@@ -217,3 +224,9 @@ class ReversedPair(Pair):
 
     def is_attained(self) -> bool:
         return self.base.is_attained()
+
+    def renyi(self, order: float) -> Bounds | None:
+        return self.base.reverse_renyi(order)
+
+    def highest_order(self) -> float:
+        return self.base.highest_order()

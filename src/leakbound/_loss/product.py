@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from leakbound._loss.finite_pair import FinitePair, ProductOfFinite, ResponsePair
+from leakbound._loss.finite_pair import NOTHING, FinitePair, ProductOfFinite, ResponsePair
 from leakbound._loss.outcomes import multiply_out
 from leakbound._loss.pairs import Pair
 from leakbound._loss.polygon import Enclosure
@@ -53,7 +53,7 @@ class Product:
     def single(self) -> Pair | None:
         """The composition as one exact pair, if it is one or is small enough to multiply out."""
         if not self.factors:
-            return ResponsePair(0.0)
+            return NOTHING
         if len(self.factors) == 1 and self.factors[0][1] == 1:
             return self.factors[0][0]
         finite = [(pair, count) for pair, count in self.factors if isinstance(pair, FinitePair)]

@@ -139,6 +139,8 @@ def _least_over_orders(product: Product, bound: Callable[[float, float], float])
     known = Product(tuple(f for f in product.factors if f[0].renyi(1.0)))
     few = len(unknown.factors) <= _MOST_QUADRATURES
     highest = min(1e9, *(pair.highest_order() for pair, _ in product.factors))
+    if not highest > 1:
+        return math.inf
     # A limit is far above a sampled pair's divergence, and would lead the search astray.
     sampled = few and any(pair.exposure() < 1 for pair, _ in unknown.factors)
 

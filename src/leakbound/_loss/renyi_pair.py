@@ -9,16 +9,17 @@ s > 1 > r give a valid line; searching for those that touch the curve only makes
 """
 
 import math
+from abc import abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
 
-from leakbound._loss.finite_pair import PolygonPair
+from leakbound._loss.finite_pair import NOTHING, PolygonPair
 from leakbound._loss.gaussian_pair import GaussianPair
 from leakbound._loss.pairs import Pair
 from leakbound._loss.polygon import Polygon, level_line, mirrored
 from leakbound._numerics.bounds import INFINITE, Bounds, around
-from leakbound._numerics.rounding import SLACK, TINY, Floats, down
+from leakbound._numerics.rounding import SLACK, TINY, Floats, down, nudged
 
 _NEARBY = np.arange(-2.0, 3.0)[:, None]
 
@@ -36,11 +37,7 @@ class RenyiPair(PolygonPair):
                 ratios, deltas = _concentrated_lines(self.divergence)
             else:
                 ratios, deltas = _single_order_lines(self.order - 1, self.divergence)
-        usable = (ratios > 0) & (ratios < np.inf) & (deltas >= 0) & (deltas < 1)
-        lines = list(map(level_line, ratios[usable].tolist(), deltas[usable].tolist()))
-        return Polygon.symmetric_envelope(
-            line if line[0] >= line[1] else mirrored(line) for line in lines
-        )
+        return _polygon_of(ratios, deltas)
 
     def reversed(self) -> Pair:
         return self
@@ -67,6 +64,56 @@ class RenyiPair(PolygonPair):
     def witness(self) -> Pair:
         mu = down(math.sqrt(2) * math.sqrt(self.divergence) / math.sqrt(self.order or 1))
         return GaussianPair(max(mu, 5e-324))
+
+
+class RenyiCurvePair(PolygonPair):
+    """A release known by a bound on its divergence at each order, in both directions."""
+
+    @abstractmethod
+    def renyi(self, order: float) -> Bounds: ...
+
+    def _polygon(self) -> Polygon:
+        highest = min(self.highest_order() - 1, 1e7)
+        if not highest > 1e-6:
+            return Polygon.envelope([])
+        shares = np.append(
+            np.geomspace(min(0.01 / highest, 1e-3), 0.5, 64), 1 - np.geomspace(1e-3, 0.47, 24)
+        )
+        orders = 1 + highest * np.append(shares, 1)
+        divergences = np.array([self.renyi(order).upper for order in orders.tolist()])
+        finite = (divergences < 1e6) & (orders > 1)
+        if not finite.any():
+            return Polygon.envelope([])
+        tilts, divergences = orders[finite] - 1, divergences[finite]
+        moments, scale = nudged(tilts * divergences, 1), math.sqrt(2 * divergences[0]) + 1e-300
+        with np.errstate(all="ignore"):
+            log_s = _rays(scale, min(float((divergences + 700 / tilts).min()), 700), count=400)
+            across = np.ones(len(log_s))
+            depths = _boundary(log_s, np.outer(tilts, across), moments[:, None], steps=20)
+            best = depths.argmax(axis=0)
+            return _polygon_of(*_tangents(log_s, tilts[best], moments[best]))
+
+    def reversed(self) -> Pair:
+        return self
+
+    def greatest_losses(self) -> tuple[Bounds, Bounds]:
+        return INFINITE, INFINITE
+
+    @abstractmethod
+    def least_mu(self) -> float:
+        """A mu whose Gaussian pair has no larger divergence at any order."""
+
+    def witness(self) -> Pair:
+        mu = down(self.least_mu())
+        return GaussianPair(mu) if 0 < mu < math.inf else NOTHING
+
+
+def _polygon_of(ratios: Floats, deltas: Floats) -> Polygon:
+    usable = (ratios > 0) & (ratios < np.inf) & (deltas >= 0) & (deltas < 1)
+    lines = map(level_line, ratios[usable].tolist(), deltas[usable].tolist())
+    return Polygon.symmetric_envelope(
+        line if line[0] >= line[1] else mirrored(line) for line in lines
+    )
 
 
 def _concentrated_lines(rho: float) -> tuple[Floats, Floats]:

@@ -1,6 +1,7 @@
 """Turn a mechanism into the table that a plan holds for it, and back."""
 
 import inspect
+import json
 from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
@@ -22,6 +23,7 @@ from leakbound._mechanisms.base import (
     compose,
 )
 from leakbound._mechanisms.declared import Declared
+from leakbound._mechanisms.described import DRAW_KEYS, MODELS, Description, ModelDraws
 from leakbound._neighbors import Neighbors, neighbors_from_keys
 
 _WRAPPERS: dict[str, tuple[type[Mechanism], str | None]] = {
@@ -45,6 +47,9 @@ def own_keys(kind: str) -> tuple[list[str], list[str]]:
     """The keys of this kind of entry, and those of them that it cannot do without."""
     if kind == "compose":
         return ["parts"], ["parts"]
+    if kind in MODELS:
+        own, required = keys_of(MODELS[kind])
+        return [*own, *DRAW_KEYS], required
     if LEAVES[kind] is Declared:
         return [*LEVEL_KEYS, "curve"], []
     own, required = keys_of(LEAVES[kind])
@@ -55,9 +60,9 @@ def read_entry(entry: Keys, neighbors: Neighbors) -> Mechanism:
     """`neighbors` are those of the table around this one."""
     common = ["kind", "neighbors", "unit", *_WRAPPERS]
     if "kind" not in entry:
-        every_key = [key for kind in (*LEAVES, "compose") for key in own_keys(kind)[0]]
+        every_key = [key for kind in (*LEAVES, *MODELS, "compose") for key in own_keys(kind)[0]]
         require_keys(entry, list(dict.fromkeys(["name", *common, *every_key])), ["kind"])
-    kind = _checks.choice("kind", entry["kind"], [*LEAVES, "compose"])
+    kind = _checks.choice("kind", entry["kind"], [*LEAVES, *MODELS, "compose"])
     own, required = own_keys(kind)
     require_keys(entry, [*own, *common], required)
     converted = _checks.instance(
@@ -84,6 +89,9 @@ def _build(kind: str, keys: Keys, neighbors: Neighbors) -> Mechanism:
             with located(f"part {number}"):
                 parts.append(read_entry(part, neighbors))
         return compose(*parts)
+    if kind in MODELS:
+        shape = {key: keys.pop(key) for key in DRAW_KEYS if key in keys}
+        return MODELS[kind](**keys).mechanism(neighbors=neighbors, **shape)
     if LEAVES[kind] is not Declared:
         return LEAVES[kind](**keys, neighbors=neighbors)
     if "curve" not in keys:
@@ -118,12 +126,23 @@ def write_entry(mechanism: Mechanism) -> Keys:
             {"curve": _write_curve(level)} if isinstance(level, tradeoff.Curve) else asdict(level)
         )
         return {"kind": "declared", **keys, **wrappers}
+    if isinstance(inner, ModelDraws):
+        shape = {key: value for key, value in given_keys(inner).items() if key in DRAW_KEYS}
+        return {**model_keys(inner.model), **shape, **wrappers}
     if isinstance(inner, Leaf):
         given = {key: value for key, value in given_keys(inner).items() if key != "neighbors"}
         return {"kind": inner._kind, **given, **wrappers}
     # Methods that were called in another order than the keys apply get a table of their own.
     parts = inner.parts if isinstance(inner, Composition) else [inner]
     return {"kind": "compose", **wrappers, "parts": [write_entry(part) for part in parts]}
+
+
+def model_keys(model: Description) -> Keys:
+    return {"kind": model._kind, **json.loads(json.dumps(given_keys(model), default=str))}
+
+
+def read_model(keys: Keys) -> Any:
+    return MODELS[keys["kind"]](**{key: value for key, value in keys.items() if key != "kind"})
 
 
 def _write_curve(curve: tradeoff.Curve) -> Keys:
@@ -141,6 +160,8 @@ def describe(entry: Keys) -> str:
     """One line of text."""
 
     def shown(value: object) -> str:
+        if isinstance(value, dict) and not {"kind", "family"} & {next(iter(value), "")}:
+            return "{" + ", ".join(f"{key} {shown(item)}" for key, item in value.items()) + "}"
         if isinstance(value, dict):
             return describe(value)
         if isinstance(value, list | tuple):

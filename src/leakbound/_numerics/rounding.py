@@ -26,6 +26,9 @@ SPECIAL = 64 * UNIT
 QUANTILE = 1e-11
 """The relative error allowed to SciPy's inverse normal distribution function, and `betaincc`."""
 
+INCOMPLETE = 1e-9
+"""The relative error allowed to SciPy's incomplete gamma and beta, with their shapes' rounding."""
+
 TINY = 1e-305
 """The absolute error allowed to a probability, for whatever underflowed on the way to it."""
 

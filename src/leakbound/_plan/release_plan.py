@@ -8,9 +8,11 @@ from leakbound import _checks
 from leakbound._errors import BadValue
 from leakbound._keys import Keys, keys_of, located, read_tables, require_keys
 from leakbound._levels import LEVEL_KEYS, Level, level_from_keys
+from leakbound._mechanisms.described import MODELS
+from leakbound._mechanisms.entries import read_model
 from leakbound._neighbors import DEFAULT_NEIGHBORS, neighbors_from_keys
 from leakbound._plan.document import read_document
-from leakbound.release import Query, Table
+from leakbound.release import Posterior, Query, Table
 from leakbound.release._query import KINDS
 
 _PLAN_KEYS = ("format", "name", "data", "cost", "query")
@@ -62,9 +64,16 @@ def read_release_plan(path: Path, data: Path | None = None) -> ReleasePlan:
 
 def _read_query(entry: Keys) -> Query:
     if "kind" not in entry:
-        every_key = dict.fromkeys(key for kind in KINDS.values() for key in keys_of(kind)[0])
+        kinds: list[type] = [*KINDS.values(), *MODELS.values(), Posterior]
+        every_key = dict.fromkeys(key for kind in kinds for key in keys_of(kind)[0])
         require_keys(entry, ["kind", *every_key], ["kind"])
-    kind = KINDS[_checks.choice("kind", entry["kind"], KINDS)]
-    own, required = keys_of(kind)
-    require_keys(entry, ["kind", *own], required)
-    return kind(**{key: value for key, value in entry.items() if key != "kind"})
+    name = _checks.choice("kind", entry["kind"], [*KINDS, *MODELS])
+    keys = {key: value for key, value in entry.items() if key != "kind"}
+    if name in KINDS:
+        require_keys(keys, *keys_of(KINDS[name]))
+        return KINDS[name](**keys)
+    own, required = keys_of(MODELS[name])
+    shared = [key for key in keys_of(Posterior)[0] if key != "model"]
+    require_keys(keys, [*own, *shared], ["name", *required])
+    model = read_model({"kind": name, **{key: keys.pop(key) for key in own if key in keys}})
+    return Posterior(model=model, **keys)

@@ -10,12 +10,13 @@ from matplotlib.ticker import FuncFormatter, PercentFormatter
 
 from leakbound._accounting.guarantee import Guarantee, ignoring_width
 from leakbound._accounting.summary import Summary
+from leakbound._loss.facts import Facts
 from leakbound._loss.polygon import ONE, fixed
 from leakbound._numerics.bounds import percent_up, text_up
 from leakbound._numerics.rounding import Floats
 
 _INK, _FAINT, _MARK = "#1d5c8f", "#7a8490", "#b4441c"
-_MOST_BARS = 20
+_MOST_BARS, _MOST_LINES = 20, 8
 
 
 def _axes(x: str, y: str) -> tuple[Figure, Axes]:
@@ -106,3 +107,28 @@ def _mark(axes: Axes, x: float, y: float, text: str, offset: tuple[int, int]) ->
     axes.plot([x], [y], "o", color=_MARK, markersize=4, clip_on=False)
     side = "right" if offset[0] < 0 else "left"
     axes.annotate(text, (x, y), offset, textcoords="offset points", ha=side, color=_MARK, size=9)
+
+
+def renyi(parts: Mapping[str, Facts]) -> Figure:
+    figure, axes = _axes("Order", "Renyi divergence")
+    for name, facts in list(parts.items())[:_MOST_LINES]:
+        orders = np.geomspace(1.05, 256, 60)
+        limits = np.array([facts.product.renyi_limit(order) for order in orders.tolist()])
+        (line,) = axes.plot(orders, np.where(limits < math.inf, limits, np.nan))
+        line.set_label(" " + _short(name))
+    axes.set(xscale="log", xlim=(1, 256), xticks=[1, 4, 16, 64, 256])
+    axes.set_yscale(
+        "log"
+        if any(np.nanmax(line.get_ydata(), initial=0) > 0 for line in axes.lines)
+        else "linear"
+    )
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda order, _: f"{order:g}"))
+    axes.minorticks_off()
+    for text in axes.legend(frameon=False, loc="upper left", fontsize=9).get_texts():
+        text.set_parse_math(False)
+    return figure
+
+
+def _short(name: str) -> str:
+    """The page itself has the name in full, and in any script."""
+    return name[:30].encode("ascii", "replace").decode().translate(dict.fromkeys(range(32), " "))

@@ -14,10 +14,13 @@ from leakbound._accounting.guarantee import DEFAULT_TOLERANCE, account, ignoring
 from leakbound._accounting.summary import summarise
 from leakbound._errors import BadValue
 from leakbound._files import FilePath, as_path, write_text
+from leakbound._keys import Keys
 from leakbound._levels import PureDP
+from leakbound._loss.facts import Facts
 from leakbound._loss.routes import at_most
 from leakbound._mechanisms.base import Composition, Mechanism, compose, require_mechanism
-from leakbound._mechanisms.entries import describe, write_entry
+from leakbound._mechanisms.described import MODELS
+from leakbound._mechanisms.entries import describe, read_entry, write_entry
 from leakbound._numerics.bounds import percent_up, text_down, text_up
 from leakbound._plan.plan import Plan
 
@@ -65,7 +68,10 @@ class Report:
         write_text(as_path(path), self.html)
 
     def figures(self) -> dict[str, "Figure"]:
-        """New Matplotlib figures: "tradeoff", "tradeoff_log", "epsilon_delta" and "parts"."""
+        """New Matplotlib figures: "tradeoff", "tradeoff_log", "epsilon_delta" and "parts".
+
+        With a posterior draw among the parts there is also "renyi".
+        """
         from leakbound._report import figures
 
         alone = {part.name: part.alone for part in self._contributions}
@@ -103,6 +109,24 @@ class Report:
             "tradeoff": figures.tradeoff(self._guarantee),
             "tradeoff_log": figures.tradeoff_log(self._guarantee, self._summary),
             "epsilon_delta": figures.epsilon_delta(self._guarantee, self._summary),
+            **({"renyi": figures.renyi(draws)} if (draws := self._posterior_draws()) else {}),
+        }
+
+    def _posterior_draws(self) -> dict[str, Facts]:
+        """The parts that have a model, as if their sampler were exact."""
+
+        def exact(entry: Keys) -> Keys:
+            parts = {"parts": [exact(part) for part in entry["parts"]]} if "parts" in entry else {}
+            return {key: item for key, item in entry.items() if key != "total_variation"} | parts
+
+        def has_model(entry: Keys) -> bool:
+            is_own = entry["kind"] in MODELS or entry["kind"].endswith("_ratio")
+            return is_own or any(map(has_model, entry.get("parts", ())))
+
+        return {
+            name: read_entry(exact(entry), part.neighbors)._facts()
+            for name, part in self._plan.parts.items()
+            if has_model(entry := write_entry(part))
         }
 
     @cached_property

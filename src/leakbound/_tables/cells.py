@@ -1,5 +1,6 @@
 """Read each cell by itself, and refuse a table whose numbers or dates are in doubt."""
 
+import re
 from collections.abc import Sequence
 from enum import IntEnum
 
@@ -14,6 +15,7 @@ _MISSING = "('', 'na', 'nan', 'n/a', '#n/a', 'null', 'none', '<na>', '\\n')"
 _MISSING_IDS = ("NA", "NaN", "nan", "N/A", "#N/A", "NULL", "null", "None", "<NA>", "\\N")
 _FIRST_ROWS = 2000
 """A shortcut is tried on these before the whole table."""
+_PLAIN_NUMBER = r"-?[0-9]+(\.[0-9]+)?(e[+-][0-9]+)?"
 _GAPS = " '\u2019\u00a0\u202f"
 _WITH_POINT = f"[+-]?[1-9][0-9]{{0,2}}([,{_GAPS}][0-9]{{2,3}})*[,{_GAPS}][0-9]{{3}}(\\.[0-9]*)?"
 _WITH_COMMA = f"[+-]?[1-9][0-9]{{0,2}}([.{_GAPS}][0-9]{{3}})+(,[0-9]*)?"
@@ -154,14 +156,14 @@ def _text(cell: str, stored: str) -> str:
         cell = f"CASE WHEN {cell} = 0 THEN 0 WHEN NOT isnan({cell}) THEN {cell} END"
     text = f"CAST({cell} AS VARCHAR)"
     if stored.startswith("TIMESTAMP"):
-        text = f"regexp_replace({text}, ' 00:00:00$', '')"
+        text = f"regexp_replace(CAST({cell}::TIMESTAMP AS VARCHAR), ' 00:00:00$', '')"
     tidied = rf"nullif(regexp_replace(nfc_normalize({_trimmed(text)}), '{WHOLE_NUMBER}', '\1'), '')"
     # Most cells are ASCII with no space, comma or point, and need none of that.
     return rf"CASE WHEN regexp_full_match({text}, '[!-+\-/-~]+') THEN {text} ELSE {tidied} END"
 
 
 def _present(number: str, reading: Reading) -> str:
-    marks = ["nan", *(repr(mark) for mark in reading.missing if isinstance(mark, float))]
+    marks = ["nan", *(mark for mark in reading.missing if re.fullmatch(_PLAIN_NUMBER, str(mark)))]
     for mark in marks:
         number = f"nullif({number}, '{mark}'::DOUBLE)"
     return number

@@ -2,15 +2,19 @@
 
 import codecs
 import difflib
+import os
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import UTC, date, datetime, time
 from typing import Literal
+
+import numpy as np
 
 from leakbound import _checks
 from leakbound._errors import BadData, BadValue
+from leakbound._files import as_path
 
 Kind = Literal["number", "date", "text", "id"]
 """A date reads as its number of days since `EPOCH`. An id is only compared with its own kind."""
@@ -37,8 +41,14 @@ class Reading:
     unreadable: str = "refuse"
     encoding: str | None = None
     sheet: str | None = None
+    header_line: int | None = None
+    multiline_cells: bool = False
 
     def __post_init__(self) -> None:
+        _checks.instance("multiline_cells", self.multiline_cells, bool, "true or false")
+        if self.header_line is not None:
+            line = _checks.whole("header_line", self.header_line, least=1, most=MOST_TITLE_ROWS)
+            _checks.store(self, header_line=line)
         if self.decimal not in (None, ".", ","):
             raise BadValue("decimal", _checks.complaint('"." or ","', self.decimal))
         _checks.choice("unreadable", self.unreadable, ("refuse", "missing"))
@@ -74,12 +84,37 @@ class Raw:
     delimiter: str = ""
 
 
+def as_source(name: str, source: object) -> object:
+    """A path as a `Path`, and a table as it is."""
+    if isinstance(source, str | os.PathLike):
+        return as_path(source)
+    # Asking the class keeps a lazy frame from working out its columns.
+    if isinstance(source, Mapping) or all(
+        hasattr(type(source), key) for key in ("columns", "shape")
+    ):
+        return source
+    # The value itself is not shown, since it may be the data.
+    wanted = "a path, a dict of columns, or a pandas, Polars or Arrow table"
+    raise BadValue(name, f"must be {wanted}, got {type(source).__name__}")
+
+
 def plain_text(value: object) -> str:
     """A value as it reads in a column of text."""
-    if isinstance(value, datetime) and not (value.hour or value.minute or value.second):
-        value = value.date()
-    text = str(value).lower() if isinstance(value, bool) else str(value)
+    if isinstance(value, datetime):
+        moment = value.astimezone(UTC).replace(tzinfo=None) if value.tzinfo else value
+        value = (
+            moment.date() if moment.time() == time() else re.sub(r"(\.\d+?)0+$", r"\1", str(moment))
+        )
+    text = str(value).lower() if isinstance(value, bool | np.bool_) else str(value)
+    text = text.encode(errors="replace").decode()
     return re.sub(WHOLE_NUMBER, r"\1", unicodedata.normalize("NFC", text).strip())
+
+
+def cell_text(value: object, reading: "Reading") -> str:
+    """A Python value as a file would hold it. Missing ones are blank."""
+    if isinstance(value, float | np.floating):
+        return "" if value != value else plain_text(value).replace(".", reading.decimal or ".")
+    return "" if value is None else plain_text(value)
 
 
 def _folded(name: str) -> str:
@@ -98,7 +133,7 @@ def find_columns(header: Sequence[str], columns: Iterable[Column]) -> list[int]:
         if not found:
             # With no header these would be someone's cells, so only a near miss is shown.
             near = difflib.get_close_matches(_folded(column.name), folded, n=1, cutoff=0.7)
-            way_out = "; check its header"
+            way_out = "; check its header."
             if near:
                 way_out = f"; did you mean {header[folded.index(near[0])].strip()!r}?"
             raise BadData(f"has no column {column.name!r}{way_out}")
@@ -106,18 +141,47 @@ def find_columns(header: Sequence[str], columns: Iterable[Column]) -> list[int]:
     return positions
 
 
-def rank_as_header(
-    row: Sequence[str], following: Sequence[str], columns: Sequence[Column]
-) -> tuple[int, ...]:
-    """The first row of the highest rank is the header, and any above it are titles."""
-    names = [_folded(cell) for cell in row if cell.strip()]
-    if not names:
-        return ()
+def find_header(
+    lines: Sequence[tuple[int, Sequence[Sequence[str]]]],
+    columns: Sequence[Column],
+    reading: Reading,
+) -> tuple[int, int]:
+    """Which of these numbered lines is the header, and which of the ways to split it is right.
+
+    It is the first line that has all the columns. That is judged by the line alone, so that no
+    record can decide where the table starts.
+    """
+    if reading.header_line:
+        lines_from = [at for at, (number, _) in enumerate(lines) if number == reading.header_line]
+        if not lines_from:
+            raise BadData(f"line {reading.header_line}: is blank, but header_line names it")
+    elif not lines:
+        raise BadData("is empty; it needs a header that names its columns")
+    else:
+        lines_from = list(range(len(lines) if columns else 1))
     wanted = {_folded(column.name) for column in columns}
-    found = len(wanted.intersection(names))
-    if found > 1:
-        return found, 1, 1
-    # One name, or none, could as well be a title, which has one cell or fewer than the next row.
-    filled = sum(bool(cell.strip()) for cell in following)
-    near = any(difflib.get_close_matches(name, names, cutoff=0.7) for name in wanted)
-    return found, near, len(names) > 1 and len(row) >= len(following) and 2 * len(names) > filled
+
+    def best_split(at: int) -> tuple[int, Sequence[str]]:
+        return max(
+            enumerate(lines[at][1]),
+            key=lambda split: (len(wanted & set(map(_folded, split[1]))), len(split[1])),
+        )
+
+    splits = [best_split(at) for at in lines_from]
+    sizes = [sum(bool(cell.strip()) for cell in cells) for _, cells in splits]
+    for skipped, (way, cells) in enumerate(splits):
+        if not wanted <= set(map(_folded, cells)):
+            continue
+        # A title has fewer cells than the header. Anything else above it may be the real one.
+        if max(sizes[:skipped], default=0) >= sizes[skipped]:
+            break
+        may_be_title = not (columns or reading.header_line) and sizes[0] == 1 and cells[0].strip()
+        if may_be_title and any(len(best_split(at)[1]) > 1 for at in range(len(lines[:2]))):
+            raise BadData(f"line {lines[0][0]}: could be a title or the header; give `header_line`")
+        return lines_from[skipped], way
+    likeliest = next((at for at, size in enumerate(sizes) if size > 1), 0)
+    try:
+        find_columns(splits[likeliest][1], columns)
+    except BadData as error:
+        raise BadData(f"{error} If the header is further down, give `header_line`") from None
+    raise BadData("has lines above its header that may be records; give `header_line`")

@@ -2,7 +2,7 @@
 
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -26,11 +26,32 @@ class Database:
     def __init__(self, connection: duckdb.DuckDBPyConnection, scratch: Path) -> None:
         self.connection = connection
         self.scratch = scratch
+        self.place: Callable[[int], str] = str
+        """Where a row of the table, counted from 0, is in the user's file."""
 
     def rows(self, sql: str, task: str = "Reading the table") -> list[tuple[Any, ...]]:
+        with self._running(task):
+            return self.connection.execute(sql).fetchall()
+
+    def arrays(self, sql: str) -> list[Any]:
+        """A NumPy array for each column, masked where it is null."""
+        with self._running("Reading the records"):
+            return list(self.connection.execute(sql).fetchnumpy().values())
+
+    def first_place(self, test: str) -> str | None:
+        """Of the first row of the table that passes a test of its clean cells."""
+        if not self.rows(f"SELECT 1 FROM loaded WHERE NOT blank AND {test} LIMIT 1"):
+            return None
+        numbered = "SELECT *, row_number() OVER () - 1 AS row FROM loaded"
+        return self.place(
+            self.rows(f"SELECT min(row) FROM ({numbered}) WHERE NOT blank AND {test}")[0][0]
+        )
+
+    @contextmanager
+    def _running(self, task: str) -> Iterator[None]:
         try:
             with progress(task, lambda: self.connection.query_progress() / 100):
-                return self.connection.execute(sql).fetchall()
+                yield
         except duckdb.Error as error:
             if isinstance(error, duckdb.OutOfMemoryException) or "No space left" in str(error):
                 raise LeakboundError(
@@ -43,7 +64,7 @@ class Database:
                 f"is damaged, or of a kind that cannot be read ({type(error).__name__})"
             ) from None
         except RuntimeError as error:
-            if isinstance(error.__cause__ or error.__context__, KeyboardInterrupt):
+            if "interrupted" in str(error):
                 raise KeyboardInterrupt from None
             raise
 
@@ -63,6 +84,8 @@ def open_database() -> Iterator[Database]:
                 "SET python_enable_replacements = false;"
                 "SET enable_progress_bar = true; SET enable_progress_bar_print = false"
             )
+            with suppress(duckdb.Error):
+                connection.execute("SET TimeZone = 'UTC'")
             # This rewrite of a window is slower for our many small parts, and cannot spill.
             with suppress(duckdb.Error):
                 connection.execute("SET disabled_optimizers = 'top_n_window_elimination'")

@@ -14,7 +14,7 @@ import zlib
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice, zip_longest
+from itertools import islice
 from pathlib import Path
 
 from leakbound._errors import BadData
@@ -27,12 +27,13 @@ from leakbound._tables.columns import (
     Raw,
     Reading,
     find_columns,
-    rank_as_header,
+    find_header,
 )
 from leakbound._tables.database import Database, Unparsable, quoted, quoted_path
 
 _DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\x1f"
+_LONGEST_CELL = 1_000_000
 _CHUNK = 1 << 22
 
 
@@ -40,26 +41,26 @@ _CHUNK = 1 << 22
 class _Header:
     line: int
     delimiter: str
-    names: list[str]
+    names: Sequence[str]
+    is_certain: bool
+    """Whether it has a name from the plan, and so is no record that an error must not quote."""
 
 
 def load_delimited(
     database: Database, path: Path, columns: Sequence[Column], reading: Reading
 ) -> Raw:
     path, lines = _as_utf8(path, reading.encoding, database.scratch / "decoded.csv")
-    header = _find_header(path, columns)
+    header = _read_header(path, columns, reading)
     positions = find_columns(header.names, columns)
-    filled = (
-        rf"coalesce(regexp_matches(a{at}, '[^\s\pZ]'), false)" for at in range(len(header.names))
+    filled = " OR ".join(
+        rf"coalesce(regexp_matches(a{at}, '[^\s\v\x1c-\x1f\x85\pZ]'), false)"
+        for at in range(len(header.names))
     )
-    # A blank row has no id, and is dropped for that.
-    blank = (
-        "false"
-        if any(column.kind == "id" for column in columns)
-        else f"NOT ({' OR '.join(filled)})"
+    blank = f"CASE WHEN a0 >= '!' AND a0 < '~' THEN false ELSE NOT ({filled}) END"
+    # The two parsers may differ on a quote that does not start its cell, and on a lone CR.
+    odd = " OR ".join(
+        ["false", *(f"contains(a{at}, chr({code}))" for at in positions for code in b'"\r')]
     )
-    # The two parsers may differ on a quote that does not start its cell.
-    odd = " OR ".join(["false", *(f"""contains(a{at}, '"')""" for at in positions)])
     source = _read_csv(path, len(header.names), header.delimiter, header.line)
     raw = Raw(
         sql=_select(positions, source, blank, odd),
@@ -75,7 +76,7 @@ def load_delimited(
     except Unparsable:
         pass
     with path.open(encoding="utf-8-sig") as file, progress("Checking the file line by line"):
-        raw = rewritten(database, _records(file, header), positions, header.delimiter)
+        raw = rewritten(database, _records(file, header, reading), positions, header.delimiter)
     cells.load(database, raw, columns, reading)
     return raw
 
@@ -154,32 +155,26 @@ def _count_lines(path: Path) -> int | None:
     return breaks - trailing + 1
 
 
-def _find_header(path: Path, columns: Sequence[Column]) -> _Header:
+def _read_header(path: Path, columns: Sequence[Column], reading: Reading) -> _Header:
     with path.open(encoding="utf-8-sig") as file:
-        first = islice(iter(lambda: file.readline(100_000), ""), MOST_TITLE_ROWS)
-        lines = [(number, line) for number, line in enumerate(first, 1) if line.strip()]
-    headers = []
-    for number, line in lines:
-        splits = [
-            _Header(number, mark, next(csv.reader([line], delimiter=mark, skipinitialspace=True)))
-            for mark in (_NO_DELIMITER, *_DELIMITERS)
-            if mark in line or mark == _NO_DELIMITER
-        ]
-        # Excel's own note of the delimiter is no header.
-        if not re.fullmatch(r"sep=.\s*", line):
-            headers.append(
-                max(splits, key=lambda h: (rank_as_header(h.names, (), columns)[:1], len(h.names)))
-            )
-    ranks = [
-        rank_as_header(this.names, after.names if after else (), columns)
-        for this, after in zip_longest(headers, headers[1:])
+        first = enumerate(islice(iter(lambda: file.readline(100_000), ""), MOST_TITLE_ROWS), 1)
+        # Neither a blank row nor Excel's own note of the delimiter is a header.
+        lines = [(n, line) for n, line in first if not re.fullmatch(r"(sep=.)?[\s,;|]*", line)]
+    marks = [_NO_DELIMITER, *_DELIMITERS]
+    splits = [
+        (
+            number,
+            [next(csv.reader([line], delimiter=mark, skipinitialspace=True)) for mark in marks],
+        )
+        for number, line in lines
     ]
-    if not any(ranks):
-        raise BadData("is empty; it needs a header that names its columns")
-    return headers[ranks.index(max(ranks))]
+    at, way = find_header(splits, columns, reading)
+    return _Header(splits[at][0], marks[way], splits[at][1][way], is_certain=bool(columns))
 
 
-def _records(file: Iterable[str], header: _Header) -> Iterator[tuple[int, list[str]]]:
+def _records(
+    file: Iterable[str], header: _Header, reading: Reading
+) -> Iterator[tuple[int, list[str]]]:
     """Each record after the header, with the line on which it starts."""
     held: list[str] = []
 
@@ -190,17 +185,20 @@ def _records(file: Iterable[str], header: _Header) -> Iterator[tuple[int, list[s
             yield held[-1]
 
     number, width = header.line + 1, len(header.names)
+    usual_limit = csv.field_size_limit(_LONGEST_CELL)
     try:
         for record in csv.reader(
             lines(), delimiter=header.delimiter, skipinitialspace=True, strict=True
         ):
             if len(record) != width or len(held) > 1:
-                _require_one_row(record, held, number, header)
+                _require_one_row(record, [] if reading.multiline_cells else held, number, header)
             yield number, record
             number += len(held)
             held.clear()
     except csv.Error:
         raise BadData(_broken_quote("".join(held), number, header)) from None
+    finally:
+        csv.field_size_limit(usual_limit)
 
 
 def _require_one_row(record: list[str], lines: list[str], number: int, header: _Header) -> None:
@@ -209,12 +207,12 @@ def _require_one_row(record: list[str], lines: list[str], number: int, header: _
     if lacks_cells or any(map(str.strip, record[width:])):
         raise BadData(_wrong_width(number, len(record), header))
     # Two stray quotes make a valid cell of everything between them.
-    are_rows = all(line.count(header.delimiter) == width - 1 for line in lines)
-    if are_rows and len(lines) > (1 if width > 2 else 2):
+    if sum(line.count(header.delimiter) >= width - 1 for line in lines) > 1:
         at = next(at for at, cell in enumerate(record) if "\n" in cell)
         raise BadData(
             f"line {number}, {_column(at, header)}: has a quote that is not closed until "
-            f"line {number + len(lines) - 1}, and so swallows whole rows; remove it"
+            f"line {number + len(lines) - 1}, and may swallow whole rows; remove it, or "
+            "set multiline_cells = true"
         )
 
 
@@ -224,6 +222,8 @@ def _wrong_width(line: int, cells: int, header: _Header) -> str:
         place, way_out = _column(cells, header), "complete the row, or remove it if it is a note"
     else:
         place, way_out = f"column {width + 1}", f"quote any cell that holds {header.delimiter!r}"
+    if not header.is_certain:
+        way_out += f", or give `header_line` if line {header.line} is a title"
     return f"line {line}, {place}: the row has {cells} cells and the header {width}; {way_out}"
 
 
@@ -235,7 +235,7 @@ def _broken_quote(record: str, line: int, header: _Header) -> str:
         at, start = at + 1, found.end()
     line += record.count("\n", 0, start)
     if not record[start:].lstrip(" ").startswith('"'):
-        return f"line {line}, {_column(at, header)}: has a cell that is too long"
+        return f"line {line}: has a cell of more than {_LONGEST_CELL:,} characters"
     return (
         f"line {line}, {_column(at, header)}: has a quote that is not closed where its cell ends; "
         "close it, and double any quote inside a cell"
@@ -243,5 +243,5 @@ def _broken_quote(record: str, line: int, header: _Header) -> str:
 
 
 def _column(at: int, header: _Header) -> str:
-    name = header.names[at].strip() if at < len(header.names) else ""
+    name = header.names[at].strip() if at < len(header.names) and header.is_certain else ""
     return f"column {name!r}" if name else f"column {at + 1}"

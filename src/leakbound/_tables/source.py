@@ -24,12 +24,13 @@ def open_table(source: object, columns: Sequence[Column], reading: Reading) -> I
         except OSError as error:
             raise BadData(f"cannot be read: {error.strerror}") from None
         cells.check(database, raw, columns, reading)
+        database.place = raw.place
         yield database
 
 
 def _load(database: Database, source: object, columns: Sequence[Column], reading: Reading) -> Raw:
     if not isinstance(source, Path):
-        raw = read_frame(database, source, columns)
+        raw = read_frame(database, source, columns, reading)
     else:
         if source.exists() and not source.is_file():
             raise BadData("is not a file")

@@ -2,8 +2,8 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import closing
-from itertools import chain, islice, zip_longest
+from contextlib import closing, contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +15,9 @@ from leakbound._tables.columns import (
     Column,
     Raw,
     Reading,
+    cell_text,
     find_columns,
-    plain_text,
-    rank_as_header,
+    find_header,
 )
 from leakbound._tables.database import Database
 from leakbound._tables.delimited import rewritten
@@ -26,14 +26,25 @@ from leakbound._tables.delimited import rewritten
 def read_spreadsheet(
     database: Database, path: Path, columns: Sequence[Column], reading: Reading
 ) -> Raw:
+    with progress("Reading the workbook"), _workbook(path, values=True) as book:
+        sheet, line, positions = _find_table(book, columns, reading)
+        first = list(islice(_rows(sheet, reading, after=line), MOST_TITLE_ROWS))
+        for column, at in zip(columns, positions, strict=True):
+            if first and not any(row[at : at + 1] not in ([], [""]) for _, row in first):
+                _require_no_formula(path, sheet.title, first[0][0], at, column)
+        return rewritten(database, _rows(sheet, reading, after=line), positions, "\t")
+
+
+@contextmanager
+def _workbook(path: Path, *, values: bool) -> Iterator[Any]:
     import openpyxl
 
-    with path.open("rb") as file, progress("Reading the workbook"), warnings.catch_warnings():
+    with path.open("rb") as file, warnings.catch_warnings():
         # Its warnings are about styles, or else quote a cell.
         warnings.simplefilter("ignore")
         try:
-            with closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
-                return _read(database, _sheet(book, columns, reading), columns, reading)
+            with closing(openpyxl.load_workbook(file, read_only=True, data_only=values)) as book:
+                yield book
         except (LeakboundError, OSError):
             raise
         except Exception:
@@ -41,51 +52,43 @@ def read_spreadsheet(
             raise BadData("is not an Excel workbook that can be read; save it as .xlsx") from None
 
 
-def _sheet(book: Any, columns: Sequence[Column], reading: Reading) -> Any:
+def _find_table(
+    book: Any, columns: Sequence[Column], reading: Reading
+) -> tuple[Any, int, list[int]]:
+    """The one sheet that has the columns, the line of its header, and their positions."""
     sheets = {sheet.title: sheet for sheet in book.worksheets}
-    if reading.sheet is not None:
-        return sheets[_checks.choice("sheet", reading.sheet, sheets)]
-    ranks = {
-        title: max(
-            _ranks(list(islice(_rows(sheet, reading), MOST_TITLE_ROWS)), columns), default=()
-        )
-        for title, sheet in sheets.items()
-    }
-    best = [title for title, rank in ranks.items() if rank == max(ranks.values())]
-    if len(best) > 1 and ranks[best[0]][:1] == (len({column.name for column in columns}),):
-        raise BadData(f"has the columns in each of the sheets {best}; name one as `sheet`")
-    return sheets[best[0]]
+    titles = sheets if reading.sheet is None else [_checks.choice("sheet", reading.sheet, sheets)]
+    found, faults = [], []
+    for title in titles:
+        lines = [(n, [row]) for n, row in islice(_rows(sheets[title], reading), MOST_TITLE_ROWS)]
+        try:
+            line, (header,) = lines[find_header(lines, columns, reading)[0]]
+            found.append((sheets[title], line, find_columns(header, columns)))
+        except BadData as fault:
+            faults.append((len(lines), f"sheet {title!r}: {fault}"))
+    if len(found) > 1:
+        names = [sheet.title for sheet, _, _ in found]
+        raise BadData(f"has the columns in each of the sheets {names}; name one as `sheet`")
+    if not found:
+        raise BadData(max(faults)[1])
+    return found[0]
 
 
-def _read(database: Database, sheet: Any, columns: Sequence[Column], reading: Reading) -> Raw:
-    rows = _rows(sheet, reading)
-    first = list(islice(rows, MOST_TITLE_ROWS))
-    if not first:
-        raise BadData("is empty; it needs a header that names its columns")
-    ranks = _ranks(first, columns)
-    at = ranks.index(max(ranks))
-    positions = find_columns(first[at][1], columns)
-    return rewritten(database, chain(first[at + 1 :], rows), positions, "\t")
+def _require_no_formula(path: Path, title: str, line: int, at: int, column: Column) -> None:
+    """A formula that no spreadsheet has worked out reads as an empty cell."""
+    with _workbook(path, values=False) as book:
+        if book[title].cell(line, at + 1).data_type == "f":
+            raise BadData(
+                f"line {line}, column {column.name!r}: has a formula with no value; open the "
+                "workbook in a spreadsheet program, and save it"
+            )
 
 
-def _ranks(rows: list[tuple[int, list[str]]], columns: Sequence[Column]) -> list[tuple[int, ...]]:
-    return [
-        rank_as_header(row, after, columns)
-        for (_, row), (_, after) in zip_longest(rows, rows[1:], fillvalue=(0, []))
-    ]
-
-
-def _rows(sheet: Any, reading: Reading) -> Iterator[tuple[int, list[str]]]:
+def _rows(sheet: Any, reading: Reading, after: int = 0) -> Iterator[tuple[int, list[str]]]:
     """Each row that is not blank, with its number."""
-
-    def text(value: object) -> str:
-        if isinstance(value, float):
-            return plain_text(value).replace(".", reading.decimal or ".")
-        return "" if value is None else plain_text(value) if not isinstance(value, str) else value
-
     # Some programs record a wrong size for the sheet, which would cut it short.
     sheet.reset_dimensions()
     for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
-        row = [text(value) for value in values]
-        if any(map(str.strip, row)):
+        row = [cell_text(value, reading) for value in values]
+        if number > after and any(row):
             yield number, row

@@ -1,13 +1,14 @@
 """Tables whose columns have types of their own: Parquet files and data frames."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Sized
 from pathlib import Path
 from typing import Any
 
 import duckdb
+import numpy as np
 
 from leakbound._errors import BadData
-from leakbound._tables.columns import Column, Raw, find_columns
+from leakbound._tables.columns import Column, Raw, Reading, cell_text, find_columns
 from leakbound._tables.database import Database, quoted_path
 
 
@@ -17,7 +18,9 @@ def read_parquet(database: Database, path: Path, columns: Sequence[Column]) -> R
     return _raw(database, source, len(header), find_columns(header, columns), columns)
 
 
-def read_frame(database: Database, frame: Any, columns: Sequence[Column]) -> Raw:
+def read_frame(database: Database, frame: Any, columns: Sequence[Column], reading: Reading) -> Raw:
+    if isinstance(frame, Mapping):
+        return _read_arrays(database, frame, columns, reading)
     is_pandas = hasattr(frame, "iloc")
     if is_pandas and any(name is not None for name in frame.index.names):
         frame = frame.reset_index(drop=set(frame.index.names) <= set(frame.columns))
@@ -29,7 +32,7 @@ def read_frame(database: Database, frame: Any, columns: Sequence[Column]) -> Raw
         chosen = sorted(set(positions))
         positions, source, width = [chosen.index(at) for at in positions], "frame", len(chosen)
         if is_pandas:
-            table = _with_fixed_types(frame.iloc[:, chosen])
+            table = _with_fixed_types(frame.iloc[:, chosen], reading)
         else:
             table = _Stream(frame.select([header[at] for at in chosen]))
         try:
@@ -37,6 +40,27 @@ def read_frame(database: Database, frame: Any, columns: Sequence[Column]) -> Raw
         except duckdb.Error:
             raise BadData("has a column of a type that cannot be read") from None
     return _raw(database, source, width, positions, columns)
+
+
+def _read_arrays(
+    database: Database, arrays: Mapping[Any, Any], columns: Sequence[Column], reading: Reading
+) -> Raw:
+    lists, chosen = list(arrays.values()), {}
+    if not lists or len({len(own) if isinstance(own, Sized) else -1 for own in lists} | {-1}) != 2:
+        raise BadData("must have a list for each column, all of one length")
+    for at, position in enumerate(find_columns([str(name) for name in arrays], columns)):
+        own = lists[position]
+        if getattr(getattr(own, "dtype", None), "kind", "O") in "biuf" and np.ndim(own) == 1:
+            chosen[f"a{at}"] = np.ascontiguousarray(own)
+        else:
+            cells = [cell_text(cell, reading) for cell in own]
+            chosen[f"a{at}"] = np.array(cells, dtype=object)
+    if not chosen or not len(lists[0]):
+        nulls = "".join(f"NULL::DOUBLE AS a{at}, " for at in range(len(chosen)))
+        source = f"(SELECT {nulls}0 FROM range({len(lists[0])}))"
+    else:
+        database.connection.register(source := "frame", chosen)
+    return _raw(database, source, max(len(chosen), 1), range(len(chosen)), columns)
 
 
 class _Stream:
@@ -49,20 +73,17 @@ class _Stream:
         return self._frame.__arrow_c_stream__(requested_schema)
 
 
-def _with_fixed_types(frame: Any) -> Any:
+def _with_fixed_types(frame: Any, reading: Reading) -> Any:
     """DuckDB would guess the type of a column of objects from some of its cells."""
-    frame = frame.set_axis([f"a{at}" for at in range(frame.shape[1])], axis=1)
-    loose = [name for name, kind in frame.dtypes.items() if str(kind) in ("object", "category")]
-    return frame.assign(
-        **{
-            name: frame[name]
-            .astype(object)
-            .map(str)
-            .astype(object)
-            .where(frame[name].notna(), None)
-            for name in loose
-        }
+    frame = frame.set_axis([f"a{at}" for at in range(frame.shape[1])], axis=1).reset_index(
+        drop=True
     )
+    for name, kind in frame.dtypes.items():
+        if str(kind) in ("object", "category"):
+            cells = zip(frame[name].tolist(), frame[name].notna().tolist(), strict=True)
+            texts = [cell_text(cell, reading) if present else "" for cell, present in cells]
+            frame = frame.assign(**{name: np.array(texts, dtype=object)})
+    return frame
 
 
 def _raw(

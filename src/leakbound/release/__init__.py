@@ -23,6 +23,7 @@ from leakbound.release._own import (
     matrix_sensitivity,
     smooth_sensitivity,
 )
+from leakbound.release._posterior import Posterior
 from leakbound.release._quantiles import Quantiles, SmoothMedian
 from leakbound.release._query import Query
 from leakbound.release._result import Answer, Noise, Result, Row
@@ -40,6 +41,7 @@ __all__ = [
     "LocalUnary",
     "Mean",
     "Noise",
+    "Posterior",
     "Quantiles",
     "Query",
     "Result",

@@ -2,18 +2,16 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 from fractions import Fraction
-from typing import Any
 
-from leakbound import _checks
 from leakbound._accounting.calibrate import calibrate
-from leakbound._accounting.guarantee import ignoring_width
+from leakbound._accounting.guarantee import DEFAULT_TOLERANCE, ignoring_width
+from leakbound._accounting.targets import just_within, limit_of
 from leakbound._errors import BadArgument, BadValue, Unreachable
 from leakbound._levels import GDP, ApproxDP, Level, PureDP, amounts_of
 from leakbound._mechanisms.base import Mechanism, compose
 from leakbound._neighbors import Neighbors
-from leakbound._numerics.bounds import enclose, enclose_root
+from leakbound._numerics.bounds import enclose_root, text_up
 from leakbound.release._measurements import Family, Law, Measurement, Share
 
 Laws = dict[Measurement, Law]
@@ -24,6 +22,18 @@ def calibrated_laws(
 ) -> Laws:
     """Laws that, with the extra mechanisms, are certified to meet the cost as it was typed."""
     whole = sum(weight for measurement, weight in weights.items() if measurement.leaks)
+
+    fixed = [
+        one.law(Share("laplace", Fraction(0), hidden)).mechanism for one in weights if one.is_fixed
+    ]
+    if fixed:
+        limit = limit_of(just_within(cost))
+        least = limit.measure(compose(*fixed, *extra)._facts(), DEFAULT_TOLERANCE).upper
+        if least > limit.value:
+            raise BadArgument(
+                f"the models as given reach {limit.name} {text_up(least)}, which is over the cost; "
+                "raise it, or leave out their tempering so that it is calibrated"
+            )
 
     def laws(family: Family, amount: Fraction) -> Laws:
         return {
@@ -39,7 +49,7 @@ def calibrated_laws(
             found = laws(family, (guess * Fraction(factor)) ** power)
             return compose(*(law.mechanism for law in found.values()), *extra)
 
-        if family == "laplace" and isinstance(cost, PureDP | ApproxDP):
+        if family == "laplace" and isinstance(cost, PureDP | ApproxDP) and not fixed:
             # The epsilons add up exactly, and the accountant seldom gains on that with a delta.
             epsilon = amounts_of(cost)["epsilon"]
             if not amounts_of(cost).get("delta"):
@@ -91,12 +101,3 @@ def _first_guess(cost: Level, family: Family) -> float:
     if isinstance(cost, PureDP | ApproxDP):
         return cost.epsilon
     return enclose_root(next(iter(amounts_of(cost).values()))).upper
-
-
-def just_within(cost: Level) -> Level:
-    """The level whose floats are no more than the decimals that were typed."""
-    keys: dict[str, Any] = {
-        key: enclose(_checks.as_typed(value)).lower for key, value in vars(cost).items()
-    }
-    keys.pop("order", None)
-    return replace(cost, **keys)

@@ -10,10 +10,11 @@ import numpy as np
 
 from leakbound import _checks
 from leakbound._errors import BadValue
+from leakbound._tables.values import MOST_CELLS
 from leakbound.release._measurements import Measurement
 from leakbound.release._query import ColumnQuery, Labels, Measured, Part, Query
 from leakbound.release._result import Row
-from leakbound.release._scope import MOST_CELLS, read_keys
+from leakbound.release._scope import read_keys
 from leakbound.release._statistics import Bins, Edges, Statistic
 from leakbound.release._strategies import STRATEGIES, LinearLaw, LinearMeasurement, read_matrix
 

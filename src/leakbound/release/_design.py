@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from fractions import Fraction
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,7 @@ from leakbound._tables.columns import Column
 from leakbound.release._budgeting import Laws, calibrated_laws
 from leakbound.release._measurements import Additive, Measurement
 from leakbound.release._notes import notes_on
+from leakbound.release._posterior import DrawLaw, PosteriorMeasurement
 from leakbound.release._query import Measured, Part, Query
 from leakbound.release._result import Answer, Noise, Result
 from leakbound.release._scope import Group, Scope
@@ -35,7 +37,12 @@ class Design:
     """Everything about a release that is known before the data are read."""
 
     def __init__(
-        self, queries: Sequence[Query], cost: Level, neighbors: Neighbors, unit: Column | None
+        self,
+        queries: Sequence[Query],
+        cost: Level,
+        neighbors: Neighbors,
+        unit: Column | None,
+        is_sized: bool,
     ) -> None:
         self.queries, self.cost, self.neighbors = _checked(queries), cost, neighbors
         self._rows: dict[str, Statistic] = {}
@@ -45,14 +52,15 @@ class Design:
         self._weights: dict[Measurement, Fraction] = defaultdict(Fraction)
         for query in self.queries:
             with located(f"query {query.name!r}"):
-                self._add(query, query._rows(unit, neighbors.relation == "replace"))
+                self._add(query, query._rows(unit, neighbors.relation == "replace", is_sized))
 
     def _add(self, query: Query, rows: Statistic) -> None:
         self._rows[query.name] = rows
-        self._parts[query.name], self._biases[query.name] = (
-            query._parts(rows),
-            query._bias_parts(rows),
-        )
+        self._parts[query.name] = [
+            replace(part, measurement=part.measurement.for_cost(self.cost, self.neighbors))
+            for part in query._parts(rows)
+        ]
+        self._biases[query.name] = query._bias_parts(rows)
         weight = _checks.as_typed(query.weight)
         if rows.scope.is_private:
             if not isinstance(self.cost, ApproxDP) or not self.cost.delta:
@@ -117,6 +125,10 @@ class Design:
                 mechanisms[name] = compose(*(laws.pop(one).mechanism for one in own), *slips)
         return mechanisms
 
+    def require(self, exact: "Exact") -> None:
+        for measurement in self._weights:
+            measurement.require(exact[measurement.statistic])
+
     def result(self, name: str, exact: "Exact | None") -> Result:
         """Draw the noise, once. With no statistics, this is the dry run."""
         groups, noisy = self._draw(exact) if exact is not None else ({}, {})
@@ -126,6 +138,7 @@ class Design:
             parts, biases = self._parts[query.name], self._biases[query.name]
             threshold = self._threshold(scope) if scope.is_private else None
             labels = [scope.labels(group) for group in groups.get(scope, ())]
+            law = self._laws[parts[0].measurement]
             answers[query.name] = Answer(
                 kind=query._kind,
                 rows=tuple(query._answer(labels, [noisy[p.measurement] for p in parts]))
@@ -136,7 +149,12 @@ class Design:
                     for part in biases * bool(noisy)
                     for row in noisy[part.measurement].rows([{"measure": part.label}])
                 ),
-                noise=tuple(map(self._noise, self._all_parts(query.name))),
+                noise=tuple(
+                    self._noise(part)
+                    for part in self._all_parts(query.name)
+                    if not isinstance(part.measurement, PosteriorMeasurement)
+                ),
+                model=law.model if isinstance(law, DrawLaw) else None,
                 key_threshold=threshold,
                 notes=tuple(notes_on(query, rows, self.neighbors.unit, threshold)),
             )

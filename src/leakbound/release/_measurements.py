@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 from scipy.special import ndtri
 
+from leakbound._levels import Level
 from leakbound._mechanisms.base import Mechanism
 from leakbound._mechanisms.discrete_gaussian import DiscreteGaussian
 from leakbound._mechanisms.discrete_laplace import DiscreteLaplace
@@ -61,6 +62,18 @@ class Measurement:
     @property
     def leaks(self) -> bool:
         return self.statistic.movement().shift > 0
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether its cost is settled, whatever its share."""
+        return False
+
+    def for_cost(self, cost: Level, neighbors: Neighbors) -> "Measurement":
+        """As it is to be made under this cost, unless it cannot be."""
+        return self
+
+    def require(self, exact: Any) -> None:
+        """Refuse, before any charge, data that contradict what the plan declares."""
 
     def law(self, share: Share) -> Law:
         bins = self.statistic.bins.size if isinstance(self.statistic, Bins) else None

@@ -14,7 +14,7 @@ Span = tuple[float, float, float]
 
 
 def _total(query: ClippedQuery, rows: Statistic, **shape: bool) -> Measurement:
-    fixed = FixedPoint.of(query._clip(), rows.scope.reach * rows.max_rows, **shape)
+    fixed = FixedPoint.of(query._clip(), rows, **shape)
     return Measurement(Total(**vars(rows), fixed=fixed))
 
 

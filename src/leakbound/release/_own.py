@@ -11,6 +11,7 @@ from scipy.special import ndtri
 
 from leakbound import _checks
 from leakbound._accounting.calibrate import calibrate
+from leakbound._accounting.targets import just_within
 from leakbound._errors import BadValue
 from leakbound._levels import Level
 from leakbound._mechanisms.base import Mechanism
@@ -20,7 +21,6 @@ from leakbound._neighbors import DEFAULT_NEIGHBORS, Neighbors
 from leakbound._noise.continuous import Shape, with_noise
 from leakbound._numerics.bounds import enclose, enclose_root
 from leakbound._numerics.rounding import UNIT, Floats
-from leakbound.release._budgeting import just_within
 from leakbound.release._measurements import RISK
 from leakbound.release._median_gaps import leading_gaps
 from leakbound.release._strategies import column_spread, read_matrix

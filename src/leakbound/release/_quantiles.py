@@ -67,21 +67,16 @@ class Quantiles(_GridQuery, kind="quantiles"):
 class SmoothMedian(_GridQuery, kind="smooth_median"):
     """The lower median, with noise that shrinks where the data crowd around it.
 
-    It needs replace neighbors and exactly one value for each unit: so a `default`, and no filter
-    or groups. It has no interval, since the width of one would leak.
+    It needs replace neighbors and one value for each of `dataset_size` units: so a `default`, and
+    no filter or groups.
+    It has no interval, since the width of one would leak.
     """
 
     def _parts(self, rows: Statistic) -> list[Part]:
-        if (
-            not rows.scope.replace
-            or self.where
-            or self.by
-            or self.default is None
-            or rows.max_rows > 1
-        ):
+        if not rows.scope.has_every_unit or self.default is None or rows.max_rows > 1:
             raise BadArgument(
-                "a smooth median needs replace neighbors, a default, one row for each unit, and no "
-                'where or by; otherwise use kind = "quantiles"'
+                "a smooth median needs replace neighbors with a dataset_size, a default, one row "
+                'for each unit, and no where or by; otherwise use kind = "quantiles"'
             )
         return [Part("median", SmoothMeasurement(Bins(**vars(rows), bins=self._grid())))]
 

@@ -11,9 +11,10 @@ from leakbound import _checks
 from leakbound._errors import BadValue
 from leakbound._keys import Keys, given_keys
 from leakbound._tables.columns import Column
+from leakbound._tables.values import Scalar, settled
 from leakbound.release._measurements import RISK, Law, Measurement
 from leakbound.release._result import Row
-from leakbound.release._scope import Scalar, Scope, read_conditions, read_keys, settled
+from leakbound.release._scope import Scope, read_conditions, read_keys
 from leakbound.release._statistics import MOST_ROWS, Removed, Statistic, Value, decimal_step
 
 KINDS: dict[str, type["Query"]] = {}
@@ -123,7 +124,7 @@ class Query(ABC):
         if key in (self.by or ()):
             raise BadValue("by", f"cannot have {key!r}, which is a key of this query's own rows")
 
-    def _rows(self, unit: Column | None, replace: bool) -> Statistic:
+    def _rows(self, unit: Column | None, replace: bool, is_sized: bool) -> Statistic:
         """The count of the rows that this query keeps."""
         keys = read_keys(self.by)
         needed = {"max_groups": bool(keys), "max_rows": not self._counts_groups}
@@ -142,6 +143,7 @@ class Query(ABC):
             max_groups=(self.max_groups or 1) if keys else 1,
             unit=unit,
             replace=replace,
+            is_sized=is_sized,
         )
         return Statistic(scope, 1 if self._counts_groups else self.max_rows or 1, self._value())
 
@@ -175,7 +177,9 @@ class Query(ABC):
         ]
 
     def _keys(self) -> Keys:
-        return {"kind": self._kind, **settled(given_keys(self), for_json=True)}
+        keys = {"kind": self._kind, **settled(given_keys(self), for_json=True)}
+        # The order of the columns is that of the cells, and so part of the plan.
+        return keys | ({"by": list(keys["by"].items())} if self.by else {})
 
 
 @dataclass(frozen=True, kw_only=True)

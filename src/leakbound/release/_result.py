@@ -10,9 +10,10 @@ from leakbound._files import FilePath, as_path, write_text
 from leakbound._keys import Keys
 from leakbound._levels import Level, level_from_keys
 from leakbound._mechanisms.base import Mechanism, compose
-from leakbound._mechanisms.entries import read_entry
+from leakbound._mechanisms.entries import model_keys, read_entry, read_model
+from leakbound._model import Draw, Model
 from leakbound._neighbors import Neighbors
-from leakbound.release._scope import Scalar
+from leakbound._tables.values import Scalar
 
 FORMAT = 1
 
@@ -56,6 +57,16 @@ class Answer:
     noise: tuple[Noise, ...]
     key_threshold: int | None
     notes: tuple[str, ...]
+    model: Model | None = None
+    """For posterior draws, their model as it was calibrated."""
+
+    @property
+    def draws(self) -> tuple[Draw, ...]:
+        """The rows of a model, as draws that can predict and synthesize."""
+        drawn: dict[object, dict[str, float]] = {}
+        for row in self.rows if self.model else ():
+            drawn.setdefault(row.keys["draw"], {})[str(row.keys["parameter"])] = row.value
+        return tuple(Draw(model=self.model, parameters=own) for own in drawn.values() if self.model)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,6 +112,7 @@ class Result:
                     "rows": [_row_keys(row) for row in answer.rows],
                     "removed": [_row_keys(row) for row in answer.removed],
                     "noise": [asdict(noise) for noise in answer.noise],
+                    "model": answer.model and model_keys(answer.model),
                 }
                 for name, answer in self.queries.items()
             },
@@ -117,6 +129,7 @@ class Result:
                 noise=tuple(Noise(**noise) for noise in own["noise"]),
                 key_threshold=own["key_threshold"],
                 notes=tuple(own["notes"]),
+                model=own["model"] and read_model(own["model"]),
             )
 
         return cls(

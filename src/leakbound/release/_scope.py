@@ -2,27 +2,29 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import date, datetime, timedelta
-from itertools import islice, product
+from datetime import date
+from itertools import product
 from typing import Any
-
-import numpy as np
 
 from leakbound import _checks
 from leakbound._errors import BadValue
 from leakbound._keys import located, require_keys
-from leakbound._tables.columns import EPOCH, Column, Kind, plain_text
+from leakbound._tables.columns import Column
+from leakbound._tables.values import (
+    MOST_CELLS,
+    Cell,
+    Scalar,
+    as_cells,
+    as_list,
+    as_plain,
+    by_column,
+)
 
-Scalar = str | int | float | bool | date
-Cell = str | float
-"""A value as the reader gives it."""
 Group = tuple[Cell, ...]
 
 PRIVATE = "private"
-MOST_CELLS = 1_000_000
 _COMPARISONS = ("at_least", "above", "at_most", "below")
 
 
@@ -56,6 +58,8 @@ class Scope:
     unit: Column | None
     """None if each row is a unit."""
     replace: bool
+    is_sized: bool
+    """Whether the number of units is declared, and will be checked."""
 
     @property
     def is_private(self) -> bool:
@@ -70,6 +74,11 @@ class Scope:
     def reach(self) -> int:
         """The number of groups that one unit can be in."""
         return int(min(self.max_groups, self.size))
+
+    @property
+    def has_every_unit(self) -> bool:
+        """Whether neighbors have the same number of units here, none being dropped."""
+        return self.is_sized and not self.conditions and not self.keys
 
     def public_groups(self) -> list[Group]:
         return list(product(*(key.cells or () for key in self.keys)))
@@ -88,14 +97,14 @@ class Scope:
 
 def read_keys(by: object) -> tuple[Key, ...]:
     keys = []
-    for name, listed in _by_column("by", by, '{site = [1, 2, 3], job = "private"}'):
+    for name, listed in by_column("by", by, '{site = [1, 2, 3], job = "private"}'):
         if isinstance(listed, str) and listed == PRIVATE:
             keys.append(Key(Column(name, "text"), None))
             continue
-        if not (values := _listed(listed)):
+        if not (values := as_list(listed)):
             wanted = f'a list of its public keys, or "{PRIVATE}"'
             raise BadValue(f"by.{name}", _checks.complaint(wanted, listed))
-        kind, cells = _as_cells(f"by.{name}", values)
+        kind, cells = as_cells(f"by.{name}", values)
         if len(set(cells)) < len(cells):
             raise BadValue(f"by.{name}", "lists a key twice; list each once")
         shown = [value.isoformat() if isinstance(value, date) else value for value in values]
@@ -107,7 +116,7 @@ def read_keys(by: object) -> tuple[Key, ...]:
 
 def read_conditions(where: object) -> tuple[Condition, ...]:
     conditions = []
-    for name, tests in _by_column("where", where, "{age = {at_least = 18}, site = [1, 2]}"):
+    for name, tests in by_column("where", where, "{age = {at_least = 18}, site = [1, 2]}"):
         with located(f"where.{name}"):
             if not isinstance(tests, Mapping):
                 tests = {"one_of": tests}
@@ -122,72 +131,12 @@ def _condition(name: str, test: str, value: object) -> Condition:
     if test == "missing":
         wanted = _checks.instance(test, value, bool, "true or false")
         return Condition(Column(name, "id"), "missing" if wanted else "present")
-    values = _listed(value)
+    values = as_list(value)
     if values == [] or (values and test in _COMPARISONS):
         raise BadValue(
             test, _checks.complaint("a value" if values else "at least one value", value)
         )
-    kind, cells = _as_cells(test, values or [_plain(value)], exact=test not in _COMPARISONS)
+    kind, cells = as_cells(test, values or [as_plain(value)], exact=test not in _COMPARISONS)
     if kind == "text" and test in _COMPARISONS:
         raise BadValue(test, _checks.complaint("a number or a date", value))
     return Condition(Column(name, kind), test, cells)
-
-
-def _by_column(name: str, value: object, example: str) -> Iterable[tuple[str, object]]:
-    if value is None:
-        return []
-    if not isinstance(value, Mapping):
-        raise BadValue(name, _checks.complaint(f"a table by column, like {example}", value))
-    return [(_checks.label(f"a column of {name}", column), item) for column, item in value.items()]
-
-
-def _listed(value: object) -> list[Any] | None:
-    if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
-        return None
-    values = [_plain(item) for item in islice(value, MOST_CELLS + 1)]
-    # A set has no order of its own, and the plan must read the same in every process.
-    return sorted(values, key=str) if isinstance(value, set | frozenset) else values
-
-
-def _plain(value: object) -> object:
-    return value.item() if isinstance(value, np.generic) else value
-
-
-def _as_cells(
-    name: str, values: Sequence[object], exact: bool = True
-) -> tuple[Kind, tuple[Cell, ...]]:
-    """Values that are all numbers, or all dates, match as such. Any others match as text."""
-    if len(values) > MOST_CELLS:
-        raise BadValue(name, f"must list at most {MOST_CELLS:,} values")
-    for value in values:
-        if isinstance(value, datetime) or not isinstance(value, Scalar) or value != value:
-            raise BadValue(name, _checks.complaint("text, a number or a date", value))
-        if isinstance(value, str):
-            _checks.label(name, value)
-        elif not isinstance(value, date | bool):
-            _checks.real(name, value)
-    days = [_as_date(value) for value in values]
-    if all(days) and not (exact and any(isinstance(value, str) for value in values)):
-        return "date", tuple((day - EPOCH) / timedelta(days=1) for day in days if day)
-    # Beyond this size, two whole numbers could be one float.
-    most = 2**53 if exact else math.inf
-    numbers = [value for value in values if isinstance(value, int | float) and abs(value) < most]
-    if len(numbers) == len(values):
-        return "number", tuple(float(number) for number in numbers)
-    return "text", tuple(map(plain_text, values))
-
-
-def _as_date(value: object) -> date | None:
-    if isinstance(value, str) and re.fullmatch(r"\d{4}-\d\d-\d\d", value):
-        with suppress(ValueError):
-            return date.fromisoformat(value)
-    return value if isinstance(value, date) else None
-
-
-def settled(value: Any, *, for_json: bool = False) -> Any:
-    """A copy made of dicts, lists and plain values, which later changes cannot reach."""
-    if isinstance(value, Mapping):
-        return {key: settled(item, for_json=for_json) for key, item in value.items()}
-    if (values := _listed(value)) is not None:
-        return [settled(item, for_json=for_json) for item in values]
-    return value.isoformat() if for_json and isinstance(value, date) else _plain(value)

@@ -10,11 +10,23 @@ from typing import Any
 
 from sqlglot import exp
 
+from leakbound._numerics.rounding import Floats
 from leakbound._tables.cells import CLEAN
 from leakbound._tables.columns import Column
 from leakbound._tables.database import Database
-from leakbound.release._scope import Cell, Condition, Group, Scope
-from leakbound.release._statistics import Bins, Edges, Grid, Removed, Statistic, Total, Value
+from leakbound._tables.records import fetch_records, require_valid
+from leakbound._tables.values import Cell
+from leakbound.release._scope import Condition, Group, Scope
+from leakbound.release._statistics import (
+    Bins,
+    Edges,
+    Grid,
+    Records,
+    Removed,
+    Statistic,
+    Total,
+    Value,
+)
 
 Exact = dict[Statistic, dict[Group, Any]]
 """For each group that has rows, an integer, or for bins a mapping from index to count."""
@@ -34,16 +46,20 @@ def exact_statistics(
 ) -> Exact:
     """With `fixed_order`, a unit keeps its first groups and its least values, not random ones."""
     passes: dict[tuple[Any, ...], list[Any]] = defaultdict(list)
+    exact: Exact = {}
     for statistic in statistics:
         rows = statistic.scope, statistic.max_rows, statistic.value
-        if isinstance(statistic, Removed):
+        if isinstance(statistic, Records):
+            exact[statistic] = {
+                (): _Pass(statistic.scope, columns, fixed_order).records(statistic, database)
+            }
+        elif isinstance(statistic, Removed):
             passes[_Pass.removed, *rows, statistic.counts_groups].append(statistic)
         elif isinstance(statistic, Bins):
             passes[_Pass.bins, *rows].append(statistic)
         else:
             passes[_Pass.totals, statistic.scope].append(statistic)
 
-    exact: Exact = {}
     for number, ((build, scope, *_), shared) in enumerate(passes.items(), 1):
         query = build(_Pass(scope, columns, fixed_order), shared).sql(database.dialect)
         found = database.rows(query, f"Adding up, pass {number} of {len(passes)}")
@@ -57,6 +73,15 @@ def exact_statistics(
                 if row[at] is not None:
                     counts[row[:width]][int(row[at])] += int(row[-1])
     return exact
+
+
+def count_units(database: Database, unit: Column | None, columns: Sequence[Column]) -> int:
+    units = (
+        exp.Distinct(expressions=[exp.column(f"c{columns.index(unit)}")]) if unit else exp.Star()
+    )
+    return int(
+        database.rows(exp.select(exp.Count(this=units)).from_(CLEAN).sql(database.dialect))[0][0]
+    )
 
 
 class _Pass:
@@ -94,7 +119,7 @@ class _Pass:
         assert value
         rows = self._rows({"v": self._value(value)}).where(_is_present(self._value(value)))
         if self._scope.unit:
-            rows = self._chosen_rows(rows, most)
+            rows = self._chosen_rows(rows, most, ["v"])
         indices = {f"b{at}": _index(exp.column("v"), s.bins) for at, s in enumerate(statistics)}
         count = {"n": exp.Count(this=exp.Star())}
         return _grouped(_select(rows, self._keys, indices), [*self._keys, *indices], count)
@@ -125,6 +150,20 @@ class _Pass:
         }
         return _grouped(units, [], capped)
 
+    def records(self, records: Records, database: Database) -> Floats:
+        cells = {f"v{at}": self._cell(field.column) for at, field in enumerate(records.fields)}
+        rows = self._rows(cells)
+        where = rows.args["where"].this.sql(database.dialect) if rows.args.get("where") else "true"
+        require_valid(
+            database, records.fields, self._columns, where=where, complete=records.complete
+        )
+        rows = rows.where(*map(_is_present, cells.values()))
+        if self._scope.unit:
+            rows = self._chosen_rows(rows, records.max_rows, list(cells))
+        return fetch_records(
+            database, _select(rows, list(cells)).sql(database.dialect), records.fields
+        )
+
     def _rows(self, cells: dict[str, Node]) -> exp.Select:
         """The rows that pass the filter and have a unit and a key."""
         scope = self._scope
@@ -150,13 +189,13 @@ class _Pass:
         ranked = self._ranked(pairs, ["unit"], self._keys)
         return _select(ranked, ["*"]).where(exp.column("place") <= self._scope.max_groups)
 
-    def _chosen_rows(self, rows: exp.Select, most: int) -> exp.Select:
+    def _chosen_rows(self, rows: exp.Select, most: int, values: Sequence[str]) -> exp.Select:
         """Random choices are made by windows alone. In a subquery that a join or a test refers
         to, an engine may make them anew for each row, and keep more than the bound."""
-        kept, is_kept = [*self._keys, "v"], exp.column("place") <= most
+        kept, is_kept = [*self._keys, *values], exp.column("place") <= most
         if self._scope.reach < self._scope.size:
-            ranked = self._ranked(_select(rows, ["*"], {"lot": exp.Rand()}), self._pair, ["v"])
-            first = _window(exp.FirstValue(this=exp.column("lot")), self._pair, self._order(["v"]))
+            ranked = self._ranked(_select(rows, ["*"], {"lot": exp.Rand()}), self._pair, values)
+            first = _window(exp.FirstValue(this=exp.column("lot")), self._pair, self._order(values))
             sampled = _select(ranked.select(exp.alias_(first, "group_draw")), ["*"]).where(is_kept)
             order = self._keys if self._fixed_order else ["group_draw", *self._keys]
             turn = _window(exp.DenseRank(), ["unit"], order)
@@ -168,7 +207,7 @@ class _Pass:
             _select(rows, ["t.*"]).join("heavy", using=tuple(self._pair), join_type=kind)
             for kind in ("semi", "anti")
         )
-        sampled = _select(self._ranked(among, self._pair, ["v"]), kept).where(is_kept)
+        sampled = _select(self._ranked(among, self._pair, values), kept).where(is_kept)
         both = _select(outside, kept).union(sampled, distinct=False)
         return _select(both, ["*"]).with_("heavy", heavy)
 

@@ -8,6 +8,7 @@ from typing import Self
 
 from leakbound import _checks
 from leakbound._tables.columns import Column
+from leakbound._tables.records import Field
 from leakbound.release._scope import Scope
 
 MOST_ROWS = 10**6
@@ -57,15 +58,23 @@ class FixedPoint:
 
     @classmethod
     def of(
-        cls, clip: tuple[float, float], rows: int, *, centred: bool = False, squared: bool = False
+        cls,
+        clip: tuple[float, float],
+        rows: "Statistic",
+        *,
+        centred: bool = False,
+        squared: bool = False,
     ) -> Self:
-        """For a unit with this many rows, whose whole sum must suit the accountant's integers."""
+        """For the rows that are kept. A unit's whole sum must suit the accountant's integers."""
         centre = clip[0] / 2 + clip[1] / 2 if centred else 0.0
         low, high = (_checks.as_typed(end) - _checks.as_typed(centre) for end in clip)
         offset = float(max(-low, high) ** 2 / 2) if squared else 0.0
         if squared:
             low, high = -_checks.as_typed(offset), _checks.as_typed(offset)
-        step = decimal_step(max(abs(low), abs(high)), min(10**7, 10**8 // rows))
+        size = max(abs(low), abs(high))
+        # The steps must be small next to the noise, which follows the width if every row counts.
+        size = min(max(high - low, size / 10**7), size) if rows.has_every_row else size
+        step = decimal_step(size, min(10**7, 10**8 // (rows.scope.reach * rows.max_rows)))
         least, most = (math.floor(end / step + Fraction(1, 2)) for end in (low, high))
         return cls(
             clip=clip,
@@ -128,6 +137,12 @@ class Statistic:
         """What 1 of the integer stands for."""
         return Fraction(1)
 
+    @property
+    def has_every_row(self) -> bool:
+        """Whether each of a public number of rows counts."""
+        may_lack_value = self.value and self.value.default is None
+        return self.scope.has_every_unit and not self.scope.unit and not may_lack_value
+
     def columns(self) -> list[Column]:
         return self.scope.columns() + ([self.value.column] if self.value else [])
 
@@ -137,8 +152,7 @@ class Statistic:
     def _movement(self, least: int, most: int) -> Movement:
         """For a sum to which each row that is kept adds from `least` to `most`."""
         scope, reach = self.scope, self.scope.reach
-        may_drop = scope.columns() or (self.value and self.value.default is None)
-        if may_drop or not scope.replace:
+        if not self.has_every_row:
             least, most = self.max_rows * min(least, 0), self.max_rows * max(most, 0)
         largest = max(-least, most)
         if not scope.replace:
@@ -195,3 +209,15 @@ class Removed(Statistic):
 
     def movement(self) -> Movement:
         return Movement(1, self.cap)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Records(Statistic):
+    """No aggregate, but the complete records that are kept. They go to a model and nowhere else."""
+
+    fields: tuple[Field, ...]
+    complete: bool
+    """Whether a record with a missing value is an error, not one to drop."""
+
+    def columns(self) -> list[Column]:
+        return self.scope.columns() + [field.column for field in self.fields]

@@ -1,30 +1,35 @@
 """A private table, and the one way in which values leave it."""
 
-import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from leakbound import _checks
-from leakbound._errors import BadValue
-from leakbound._files import as_path
+from leakbound._errors import BadData, BadValue
 from leakbound._keys import Keys, given_keys
 from leakbound._ledger.ledger import Ledger
 from leakbound._levels import Level
 from leakbound._neighbors import DEFAULT_NEIGHBORS, Neighbors
-from leakbound._tables.columns import Column, Reading
+from leakbound._tables.columns import Column, Reading, as_source
 from leakbound.release._design import Design
 from leakbound.release._query import Query
 from leakbound.release._result import Result
+
+if TYPE_CHECKING:
+    from leakbound._tables.database import Database
 
 
 class Table:
     """A CSV, TSV, Parquet or xlsx file, or a pandas, Polars or Arrow frame, with private rows.
 
     If the neighbors' unit is not a row, the column of that name says whose each row is, unless
-    `unit_column` names another. Nothing is read until a release. The other arguments say what a
-    file cannot: the `decimal` mark where it is in doubt, further marks for a `missing` value,
-    whether to "refuse" `unreadable` text in a column of numbers or take it as "missing", the
-    `encoding` if it is not UTF-8, UTF-16 or Windows-1252, and a workbook's `sheet`.
+    `unit_column` names another. Under replace neighbors, declaring the public number of units as
+    `dataset_size` allows less noise. Nothing is read until a release.
+
+    The other arguments say what a file cannot: the `decimal` mark where it is in doubt, further
+    marks for a `missing` value, whether to "refuse" `unreadable` text in a column of numbers or
+    take it as "missing", an unusual `encoding`, a workbook's `sheet`, the `header_line`, and
+    whether `multiline_cells` that look like several rows are meant.
     """
 
     def __init__(
@@ -33,21 +38,16 @@ class Table:
         *,
         neighbors: Neighbors = DEFAULT_NEIGHBORS,
         unit_column: str | None = None,
+        dataset_size: int | None = None,
         decimal: str | None = None,
         missing: Sequence[str | float] = (),
         unreadable: str = "refuse",
         encoding: str | None = None,
         sheet: str | None = None,
+        header_line: int | None = None,
+        multiline_cells: bool = False,
     ) -> None:
-        if isinstance(source, str | os.PathLike):
-            source = as_path(source)
-        elif (
-            not all(hasattr(source, name) for name in ("columns", "shape"))
-            or type(source).__name__ == "LazyFrame"
-        ):
-            # The value itself is not shown, since it may be the data.
-            wanted = "a path, or a pandas, Polars or Arrow table"
-            raise BadValue("source", f"must be {wanted}, got {type(source).__name__}")
+        source = as_source("source", source)
         _checks.instance("neighbors", neighbors, Neighbors, "like lb.Neighbors.add_remove()")
         if neighbors.relation == "zero_out":
             raise BadValue("neighbors", "must be add_remove or replace for a table")
@@ -56,10 +56,23 @@ class Table:
         column = _checks.label(
             "unit_column", neighbors.unit if unit_column is None else unit_column
         )
+        if dataset_size is not None:
+            if neighbors.relation != "replace":
+                raise BadValue(
+                    "dataset_size", "is private unless neighbors are replace; leave it out"
+                )
+            dataset_size = _checks.whole("dataset_size", dataset_size)
+        self._size = dataset_size
         self._source, self._neighbors = source, neighbors
         self._unit = None if neighbors.unit == "row" else Column(column, "id")
         self._reading = Reading(
-            decimal=decimal, missing=missing, unreadable=unreadable, encoding=encoding, sheet=sheet
+            decimal=decimal,
+            missing=missing,
+            unreadable=unreadable,
+            encoding=encoding,
+            sheet=sheet,
+            header_line=header_line,
+            multiline_cells=multiline_cells,
         )
 
     def dry_run(self, queries: Sequence[Query], *, cost: Level) -> Result:
@@ -85,13 +98,19 @@ class Table:
             from leakbound.release._sql import exact_statistics
 
             with open_table(self._source, design.columns, self._reading) as database:
+                self._require_size(database, design.columns)
                 exact = exact_statistics(database, design.statistics, design.columns)
+                design.require(exact)
             return lambda: design.result(name, exact)._keys()
 
         # The data's place is no part of the plan: a file may move, and only one result is shown.
         plan = {
             "cost": vars(design.cost),
-            "data": {"unit_column": self._unit and self._unit.name, **given_keys(self._reading)},
+            "data": {
+                "unit_column": self._unit and self._unit.name,
+                "dataset_size": self._size,
+                **given_keys(self._reading),
+            },
             "queries": [query._keys() for query in design.queries],
         }
         keys, was_stored = ledger._release(
@@ -99,11 +118,20 @@ class Table:
         )
         return Result._from_keys(keys, "stored" if was_stored else "new")
 
+    def _require_size(self, database: "Database", columns: Sequence[Column]) -> None:
+        from leakbound.release._sql import count_units
+
+        if self._size is not None and count_units(database, self._unit, columns) != self._size:
+            raise BadData(
+                f"does not have the {self._size:,} units that dataset_size declares; a blank row, "
+                "or one with no id, does not count"
+            )
+
     def _design(self, queries: Sequence[Query], cost: Level) -> Design:
         if not isinstance(cost, Level):
             wanted = "a level, such as lb.ApproxDP(epsilon=1, delta=1e-6)"
             raise BadValue("cost", _checks.complaint(wanted, cost))
-        return Design(queries, cost, self._neighbors, self._unit)
+        return Design(queries, cost, self._neighbors, self._unit, self._size is not None)
 
     def __repr__(self) -> str:
         source = str(self._source) if isinstance(self._source, Path) else "a data frame"

@@ -11,6 +11,7 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context, Decima
 
 from leakbound._keys import Keys
 from leakbound._levels import level_text
+from leakbound._mechanisms.entries import model_keys
 from leakbound._numerics.bounds import text_up
 from leakbound._terminal import aligned, printable
 from leakbound.release._notes import ALWAYS
@@ -47,7 +48,16 @@ def tables_of(answer: Answer, with_noise: bool) -> list[Cells]:
         for noise in answer.noise
     ]
     header = ["statistic", "noise", "L1", "L2", "scale", "95% error"]
-    return tables + [Cells(header, noise, 2)] * with_noise
+    if answer.model:
+        keys = model_keys(answer.model)
+        names = (answer.model._prior_key, "tempering", "total_variation")
+        settings = [
+            [name, f"{keys[name]:.5g}" if isinstance(keys[name], float) else str(keys[name])]
+            for name in names
+            if name in keys
+        ]
+        tables += [Cells(["setting", "value"], settings, 1)] * with_noise
+    return tables + [Cells(header, noise, 2)] * bool(with_noise and noise)
 
 
 def _values(rows: Sequence[Row]) -> Cells:
@@ -71,7 +81,8 @@ def _numbers(row: Row) -> list[str]:
     if row.low is None or row.high is None or row.low == row.high:
         ends = [] if row.low is None else [row.value] * 2
         ranks = [] if row.rank_error is None else [f"\u00b1{row.rank_error:,} rows"]
-        return [*(f"{number:,.15g}" for number in (row.value, *ends)), *ranks]
+        digits = 15 if ends or ranks else 6
+        return [*(f"{number:,.{digits}g}" for number in (row.value, *ends)), *ranks]
     decimals = 0 if isinstance(row.value, int) else 2 - math.floor(math.log10(row.high - row.low))
     place = Decimal(1).scaleb(-max(decimals, 0) if decimals > -12 else -decimals)
     return [

@@ -1,0 +1,104 @@
+"""A release that is described by a model from a higher layer, such as a posterior draw."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+from leakbound import _checks
+from leakbound._errors import BadValue
+from leakbound._loss.derived_pairs import NearbyPair
+from leakbound._loss.facts import Facts
+from leakbound._mechanisms.base import Mechanism
+from leakbound._neighbors import DEFAULT_NEIGHBORS, Neighbors
+
+MODELS: dict[str, type["Description"]] = {}
+"""Every kind of model, by the name that plans use for it. Its fields are its keys there."""
+
+DRAW_KEYS = ("draws", "max_rows")
+MOST_DRAWS = 10_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Description(ABC):
+    _kind: ClassVar[str]
+
+    def __init_subclass__(cls, *, kind: str | None = None) -> None:
+        if kind:
+            cls._kind = kind
+            MODELS[kind] = cls
+
+    @abstractmethod
+    def _facts(self, replace: bool, draws: int) -> Facts:
+        """For exact draws, when one record is replaced, or else added or removed."""
+
+    @abstractmethod
+    def _assumptions(self) -> list[str]: ...
+
+    def _distance(self) -> float:
+        """The total variation within which each draw is of an exact one, on every data set."""
+        return 0.0
+
+    def mechanism(
+        self,
+        *,
+        neighbors: Neighbors = DEFAULT_NEIGHBORS,
+        draws: int = 1,
+        max_rows: int | None = None,
+    ) -> Mechanism:
+        """What `draws` independent draws leak, whatever the data.
+
+        If the unit is not a row, `max_rows` says how many records one unit has at most. They are
+        accounted as a group.
+        """
+        return ModelDraws(model=self, neighbors=neighbors, draws=draws, max_rows=max_rows)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelDraws(Mechanism):
+    model: Description
+    neighbors: Neighbors
+    draws: int = 1
+    max_rows: int | None = None
+
+    def __post_init__(self) -> None:
+        _checks.instance("neighbors", self.neighbors, Neighbors, "like lb.Neighbors.add_remove()")
+        if self.neighbors.relation == "zero_out":
+            raise BadValue("neighbors", "must be add_remove or replace for a model")
+        _checks.store(self, draws=_checks.whole("draws", self.draws, least=1, most=MOST_DRAWS))
+        if self.max_rows is not None:
+            _checks.store(
+                self, max_rows=_checks.whole("max_rows", self.max_rows, least=1, most=1000)
+            )
+        elif self.neighbors.unit != "row":
+            unit = self.neighbors.unit
+            raise BadValue("max_rows", f"is missing; say how many rows one {unit} may have")
+        self.exact_facts()
+
+    def exact_facts(self) -> Facts:
+        replace, size = self.neighbors.relation == "replace", self.max_rows or 1
+        if size == 1:
+            return self.model._facts(replace, self.draws)
+        # The new unit may have more rows than the old one, or fewer.
+        group = self.model._facts(False, self.draws).group(size)
+        return group.replaced() if replace else group
+
+    def _facts(self) -> Facts:
+        exact, distance = self.exact_facts(), self.model._distance()
+        return (
+            Facts.of(NearbyPair(exact.as_one_pair(), distance, self.draws)) if distance else exact
+        )
+
+    def _is_for_groups(self) -> bool:
+        return (self.max_rows or 1) > 1 and self.neighbors.unit == "row"
+
+    def _assumptions(self) -> list[str]:
+        assumptions = [
+            *self.model._assumptions(),
+            "Posterior draws: the model, its bounds and its prior were not chosen from the data.",
+            "The posterior sampler is exact in real arithmetic only, not in floating point.",
+        ]
+        if distance := self.model._distance():
+            assumptions.append(f"Each draw is within a total variation of {distance:.3g} of exact.")
+        if (self.max_rows or 1) > 1:
+            assumptions.append(f"Each {self.neighbors.unit} has at most {self.max_rows} records.")
+        return assumptions

@@ -1,0 +1,200 @@
+"""What a Bayesian model must do so that it can be calibrated, drawn from, and put in a plan."""
+
+import os
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from leakbound import _checks
+from leakbound._accounting.calibrate import calibrate
+from leakbound._accounting.targets import Target, just_within
+from leakbound._errors import BadArgument, BadValue
+from leakbound._levels import ApproxDP, Level
+from leakbound._mechanisms.described import Description
+from leakbound._neighbors import DEFAULT_NEIGHBORS, Neighbors
+from leakbound._numerics.rounding import Floats
+from leakbound._tables.columns import Reading, as_source
+from leakbound._tables.records import Field, fetch_records, require_valid
+
+Parameters = dict[str, float]
+
+_SAMPLER_SHARE = 1e-9
+"""Of delta, as a total variation. It is negligible up to an epsilon of about 15."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model(Description):
+    """The arguments of every model. What is left out of the prior and `tempering` is calibrated.
+
+    The likelihood is raised to the power `tempering`; if nothing calibrates it, that is 1.
+    `column` holds what is modelled. `expected_rows` is a public guess, which only steers the split
+    between prior and tempering when both are left out.
+    """
+
+    _prior_key: ClassVar[str]
+    _replace_needs_every_row: ClassVar[bool] = True
+    """Whether the guarantee under replace fails if the new record is dropped."""
+
+    column: str | None = None
+    tempering: float | None = None
+    expected_rows: int = 10_000
+
+    def __post_init__(self) -> None:
+        if self.column is not None:
+            _checks.label("column", self.column)
+        self._check_scales("tempering")
+        _checks.store(
+            self, expected_rows=_checks.whole("expected_rows", self.expected_rows, least=1)
+        )
+
+    @abstractmethod
+    def _scaled(self, strength: float) -> Self:
+        """With what was left out filled in. The leak grows with `strength`, which is about a mu."""
+
+    @abstractmethod
+    def _fields(self) -> list[Field]:
+        """The columns of a record, of which the last is `column`."""
+
+    @abstractmethod
+    def _sample(self, records: Floats, draws: int) -> Iterator[Parameters]:
+        """From complete records, which are not clipped yet."""
+
+    @abstractmethod
+    def _predict(self, parameters: Mapping[str, float], features: Floats) -> Any: ...
+
+    @abstractmethod
+    def _synthesize(self, parameters: Mapping[str, float], features: Floats) -> list[Any]:
+        """A value of `column` for each row of features."""
+
+    def _made_up_features(self, rows: int) -> Floats:
+        return np.empty((rows, 0))
+
+    def _shown_features(self, features: Floats) -> dict[str, list[Any]]:
+        return {}
+
+    def _require_size(self, rows: int, replace: bool) -> None:
+        """Refuse a number of records that contradicts what was declared to be public."""
+
+    def _with_room_for_sampling(self, cost: object, draws: int) -> Self:
+        return self
+
+    def calibrated(
+        self,
+        target: Target,
+        *,
+        neighbors: Neighbors = DEFAULT_NEIGHBORS,
+        draws: int = 1,
+        max_rows: int | None = None,
+    ) -> Self:
+        """This model with its prior, its tempering or both filled in, so that it meets the target.
+
+        The other arguments are those of `mechanism`, which must then be given the same.
+        """
+        if self._is_fixed:
+            raise BadArgument(f"leave out {self._prior_key} or tempering, so that it can be found")
+        model = self._with_room_for_sampling(target, _checks.whole("draws", draws, least=1))
+        shape: dict[str, Any] = {"neighbors": neighbors, "draws": draws, "max_rows": max_rows}
+        model._scaled(1e-3).mechanism(**shape)
+        target = just_within(target) if isinstance(target, Level) else target
+        return model._scaled(calibrate(lambda x: model._scaled(x).mechanism(**shape), target))
+
+    def draw(self, data: object, *, neighbors: Neighbors = DEFAULT_NEIGHBORS) -> "Draw":
+        """One draw from the posterior, given a file or a data frame with one row for each unit.
+
+        Charge `mechanism(neighbors=neighbors)` first. For a ledger that does so itself, for
+        filters, or for units with several rows, use `release.Posterior`. The sampler is exact in
+        real arithmetic only.
+        """
+        if isinstance(neighbors, Neighbors) and neighbors.unit != "row":
+            raise BadValue(
+                "neighbors", "must protect a row here; release.Posterior bounds a unit's rows"
+            )
+        self.mechanism(neighbors=neighbors)
+        replaced = neighbors.relation == "replace"
+        if replaced and self._replace_needs_every_row and isinstance(data, str | os.PathLike):
+            raise BadArgument(
+                "a file's blank rows are dropped, which this model cannot allow under replace "
+                "neighbors; give a data frame, or use release.Posterior"
+            )
+        records = _read(data, self._fields(), complete=replaced and self._replace_needs_every_row)
+        records = records[whole] if not (whole := ~np.isnan(records).any(axis=1)).all() else records
+        self._require_size(len(records), replaced)
+        return Draw(model=self, parameters=next(self._sample(records, 1)))
+
+    @property
+    def _is_fixed(self) -> bool:
+        return self.tempering is not None and getattr(self, self._prior_key) is not None
+
+    @property
+    def _power(self) -> float:
+        return 1.0 if self.tempering is None else self.tempering
+
+    def _needed(self, name: str, way_out: str = "add it") -> Any:
+        if (value := getattr(self, name)) is None:
+            way_out = (
+                "give it, or find it with calibrated()" if name == self._prior_key else way_out
+            )
+            raise BadValue(name, f"is missing; {way_out}")
+        return value
+
+    def _check_scales(self, *names: str) -> None:
+        for name in names:
+            if (value := getattr(self, name)) is not None:
+                if not 1e-30 <= (number := _checks.positive(name, value)) <= 1e30:
+                    raise BadValue(name, _checks.complaint("a number from 1e-30 to 1e30", value))
+                _checks.store(self, **{name: number})
+
+
+def room_for_sampling(cost: object, draws: int) -> float:
+    return cost.delta * _SAMPLER_SHARE / draws if isinstance(cost, ApproxDP) else 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Draw:
+    """One released draw. All that is made from it and from public values costs nothing more."""
+
+    model: Model
+    parameters: Mapping[str, float]
+    """By name, on the columns' own scale."""
+
+    def predict(self, data: object = None) -> Any:
+        """The mean of `column` for each row of a table of features, clipped to their bounds.
+
+        That is a probability for two labels. A model with no features needs no table, and gives
+        its mean, or the chance of each category.
+        """
+        fields = self.model._fields()[:-1]
+        if fields and data is None:
+            raise BadValue("data", "is missing; give a table with the model's features")
+        return self.model._predict(
+            self.parameters, _read(data, fields) if fields else np.empty((0, 0))
+        )
+
+    def synthesize(self, rows: object) -> dict[str, list[Any]]:
+        """Synthetic records by column: this many, or one for each row of a table of features.
+
+        A regression knows nothing of how its features are spread, so with a number they are
+        uniform within their bounds. Features from a table are copied: it must be a public one.
+        """
+        fields = self.model._fields()[:-1]
+        if (np.isscalar(rows) and not isinstance(rows, str)) or not fields:
+            features = self.model._made_up_features(_checks.whole("rows", rows, most=10**8))
+        else:
+            features = _read(rows, fields)
+            features = features[~np.isnan(features).any(axis=1)]
+        made = self.model._synthesize(self.parameters, features)
+        return {**self.model._shown_features(features), self.model._needed("column"): made}
+
+
+def _read(data: object, fields: Sequence[Field], complete: bool = False) -> Floats:
+    from leakbound._tables.cells import CLEAN
+    from leakbound._tables.source import open_table
+
+    columns = [field.column for field in fields]
+    with open_table(as_source("data", data), columns, Reading()) as database:
+        require_valid(database, fields, columns, complete=complete)
+        cells = ", ".join(f"c{at}" for at in range(len(columns)))
+        return fetch_records(database, f"SELECT {cells} FROM {CLEAN}", fields)

@@ -1,0 +1,41 @@
+"""A draw from a Bayesian posterior as a private release.
+
+The guarantees follow Zhou and Liu's "On Inherent Privacy of Posterior Sampling", with corrections.
+The samplers are exact in real arithmetic only: unlike the noise on tables, they use floating point.
+
+>>> import leakbound as lb
+>>> from leakbound import posterior
+>>> model = posterior.Logistic(column="ill", features={"age": [0, 100]})
+>>> model = model.calibrated(lb.GDP(mu=1))
+>>> draw = model.draw({"age": [20, 80] * 5000, "ill": [0, 1] * 5000})
+>>> draw.predict({"age": [20, 80]}).round().tolist()
+[0.0, 1.0]
+"""
+
+from leakbound._model import Draw, Model
+from leakbound.posterior._categories import Categorical, Dirichlet
+from leakbound.posterior._linear import LinearRegression
+from leakbound.posterior._lipschitz import CountRegression, Huber, Logistic
+from leakbound.posterior._mean import GaussianMean
+from leakbound.posterior._ratios import (
+    BoundedRatio,
+    SubExponentialRatio,
+    SubGaussianRatio,
+    renyi_divergence,
+)
+
+__all__ = [
+    "BoundedRatio",
+    "Categorical",
+    "CountRegression",
+    "Dirichlet",
+    "Draw",
+    "GaussianMean",
+    "Huber",
+    "LinearRegression",
+    "Logistic",
+    "Model",
+    "SubExponentialRatio",
+    "SubGaussianRatio",
+    "renyi_divergence",
+]

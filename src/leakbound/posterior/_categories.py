@@ -1,0 +1,187 @@
+"""The chances of some categories."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from leakbound import _checks
+from leakbound._errors import BadData, BadValue
+from leakbound._loss.facts import Facts
+from leakbound._loss.gamma_pairs import LARGEST_SHAPE, GammaPair, MovedRecordPair
+from leakbound._loss.range_pairs import MOST_REPEATS, RangePair, RepeatedRangePair
+from leakbound._model import Model, Parameters
+from leakbound._noise.real import uniforms
+from leakbound._numerics.bounds import enclose
+from leakbound._numerics.rounding import Floats, up
+from leakbound._tables.columns import plain_text
+from leakbound._tables.records import Field, labelled_field
+from leakbound._tables.values import as_list, settled
+from leakbound.posterior._simplex import dirichlet, truncated_dirichlet
+
+_MOST_CATEGORIES = 10_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class _CategoryModel(Model):
+    categories: Sequence[Any] | int | None = None
+    prior: Sequence[float] | float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(settled(self.categories), list):
+            _checks.store(self, categories=tuple(settled(self.categories)))
+        elif self.categories is not None:
+            count = _checks.whole("categories", self.categories, least=2, most=_MOST_CATEGORIES)
+            _checks.store(self, categories=count)
+        if as_list(self.prior) is None:
+            self._check_scales("prior")
+        else:
+            _checks.store(self, prior=_checks.each("prior", self.prior, _checks.positive))
+        labels = self._labels
+        labelled_field("categories", "labels", labels, most=_MOST_CATEGORIES)
+        if isinstance(self.prior, tuple) and len(self.prior) != len(labels):
+            raise BadValue("prior", f"must have a count for each of the {len(labels)} categories")
+
+    @property
+    def _labels(self) -> Sequence[Any]:
+        if self.categories is None and isinstance(self.prior, tuple):
+            return range(len(self.prior))
+        given = self._needed("categories", "list them, or give their number")
+        return range(given) if isinstance(given, int) else given
+
+    def _prior_counts(self, prior: object) -> Floats:
+        return np.broadcast_to(np.asarray(prior, dtype=float), len(self._labels))
+
+    def _shapes(self, records: Floats, prior: object) -> Floats:
+        seen = np.bincount(records[:, 0].astype(int), minlength=len(self._labels))
+        return self._prior_counts(prior) + self._power * seen
+
+    def _named(self, chances: Floats) -> Parameters:
+        return dict(zip(map(plain_text, self._labels), chances.tolist(), strict=True))
+
+    def _fields(self) -> list[Field]:
+        return [
+            labelled_field(
+                "categories", self._needed("column"), self._labels, most=_MOST_CATEGORIES
+            )
+        ]
+
+    def _predict(self, parameters: Mapping[str, float], features: Floats) -> dict[Any, float]:
+        return dict(zip(self._labels, parameters.values(), strict=True))
+
+    def _synthesize(self, parameters: Mapping[str, float], features: Floats) -> list[Any]:
+        places = np.cumsum(list(parameters.values()))[:-1].searchsorted(uniforms(len(features)))
+        labels = self._labels
+        return [labels[at] for at in places.tolist()]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dirichlet(_CategoryModel, kind="dirichlet"):
+    """Categories with a Dirichlet `prior`: one count for all, or one each. Two make a Beta prior.
+
+    `categories` lists the labels, which are otherwise 0, 1 and so on. The guarantee has a tight
+    delta, and Renyi orders below 1 + the least count / tempering, but no pure epsilon or zCDP.
+    For two categories under replace, the public number of records as `min_rows` tightens it.
+
+    >>> import leakbound as lb
+    >>> draw = lb.posterior.Dirichlet(prior=[20, 20, 20]).mechanism()
+    >>> round(lb.account(draw).epsilon(delta=1e-5).upper, 2)
+    0.96
+    """
+
+    _prior_key: ClassVar[str] = "prior"
+
+    min_rows: int = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _checks.store(self, min_rows=_checks.whole("min_rows", self.min_rows, most=10**15))
+
+    def _facts(self, replace: bool, draws: int) -> Facts:
+        least, second = sorted(self._prior_counts(self._needed("prior")).tolist())[:2]
+        if self._power > LARGEST_SHAPE or least < 1e-6:
+            return Facts(mu_squared=math.inf)
+        if not replace:
+            return Facts(pairs=((GammaPair(self._power, least), draws),))
+        others = max(self.min_rows - 1, 0) * Fraction(self._power) * (len(self._labels) == 2)
+        pair = MovedRecordPair(self._power, (least, second), enclose(others).lower)
+        return Facts(pairs=((pair, draws),))
+
+    def _assumptions(self) -> list[str]:
+        own = ["Dirichlet: every record is in one of the declared categories."]
+        return own + [f"Under replace, there are at least {self.min_rows:,} records."] * bool(
+            self.min_rows
+        )
+
+    def _scaled(self, strength: float) -> Self:
+        if self.prior is not None:
+            return replace(
+                self, tempering=strength * math.sqrt(self._prior_counts(self.prior).min())
+            )
+        return replace(self, tempering=self._power, prior=(self._power / strength) ** 2)
+
+    def _require_size(self, rows: int, replace: bool) -> None:
+        if replace and rows < self.min_rows:
+            raise BadData("has fewer records than min_rows declares; lower it")
+
+    def _sample(self, records: Floats, draws: int) -> Iterator[Parameters]:
+        shapes = self._shapes(records, self.prior)
+        return (self._named(dirichlet(shapes)) for _ in range(draws))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Categorical(_CategoryModel, kind="categorical"):
+    """Categories whose chances are all at least `floor`, which gives a pure epsilon.
+
+    The guarantee holds for any prior above that floor. Draws use a Dirichlet one cut off there,
+    with the counts in `prior`, by default 1. `categories` lists the labels, or gives their number.
+
+    >>> import leakbound as lb
+    >>> model = lb.posterior.Categorical(categories=2, floor=0.1)
+    >>> round(lb.account(model.mechanism(neighbors=lb.Neighbors.replace())).epsilon(0).upper, 3)
+    4.394
+    """
+
+    _prior_key: ClassVar[str] = "floor"
+    _replace_needs_every_row: ClassVar[bool] = False
+
+    floor: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check_scales("floor")
+        count = len(self._labels)
+        if self.floor and count * max(Fraction(self.floor), _checks.as_typed(self.floor)) >= 1:
+            problem = f"must be below 1/{count}, or {count} chances cannot all reach it"
+            raise BadValue("floor", f"{problem}; got {self.floor}")
+
+    def _log_odds(self, floor: float) -> float:
+        """Of the largest chance against the smallest."""
+        return up(math.log1p(enclose(1 / Fraction(floor) - len(self._labels)).upper))
+
+    def _facts(self, replace: bool, draws: int) -> Facts:
+        one = RangePair(up(self._power * self._log_odds(self._needed("floor"))) * (1 + replace))
+        if 1 < draws <= MOST_REPEATS and 1e-100 < one.shift < 100:
+            return Facts.of(RepeatedRangePair(one, draws))
+        return Facts(pairs=((one, draws),))
+
+    def _assumptions(self) -> list[str]:
+        return ["Categorical: the prior gives no weight to chances below the floor."]
+
+    def _scaled(self, strength: float) -> Self:
+        count = len(self._labels)
+        if self.tempering is not None:
+            return replace(
+                self, floor=1 / (math.exp(min(strength / self.tempering, 60)) + count - 1)
+            )
+        # A chance below this is lost in the sampling error of the records anyway.
+        floor = self.floor or 1 / (count * max(math.sqrt(self.expected_rows), 2))
+        return replace(self, floor=floor, tempering=strength / self._log_odds(floor))
+
+    def _sample(self, records: Floats, draws: int) -> Iterator[Parameters]:
+        shapes, floor = self._shapes(records, self.prior or 1), self._needed("floor")
+        return (self._named(truncated_dirichlet(shapes, floor)) for _ in range(draws))

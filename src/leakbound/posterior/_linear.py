@@ -1,0 +1,158 @@
+"""Linear regression with normal errors, whose posterior is normal too."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Any, Self
+
+import numpy as np
+
+from leakbound import _checks
+from leakbound._errors import BadArgument, BadData
+from leakbound._loss.facts import Facts
+from leakbound._model import Parameters
+from leakbound._noise.real import exponentials, normals
+from leakbound._numerics.bounds import enclose, enclose_root
+from leakbound._numerics.roots import bracket_crossing
+from leakbound._numerics.rounding import Floats, log, up
+from leakbound._progress import progress
+from leakbound.posterior._features import Regression
+from leakbound.posterior._lipschitz import lipschitz_facts, lipschitz_scales, with_errors
+from leakbound.posterior._normal_pairs import RegressionPair
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinearRegression(Regression, kind="linear_regression"):
+    """A response in `clip`, with errors of deviation `sigma`, by default a quarter of its width.
+
+    The leak grows with the number of records, so this needs a PUBLIC bound on it, `total_rows`,
+    which gives Renyi DP. Or else `coefficient_norm` confines the scaled coefficients to a ball,
+    which gives Gaussian DP. `Huber` needs neither, and is usually the more accurate.
+    """
+
+    clip: Sequence[float]
+    sigma: float | None = None
+    total_rows: int | None = None
+    coefficient_norm: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check_scales("sigma", "coefficient_norm")
+        _checks.store(self, clip=_checks.wide_interval("clip", self.clip))
+        if (self.total_rows is None) == (self.coefficient_norm is None):
+            raise BadArgument(
+                "linear regression has no guarantee for a table of any size: give one of a public "
+                "total_rows and a coefficient_norm, or use Huber, which needs neither"
+            )
+        if self.total_rows is not None:
+            _checks.store(
+                self, total_rows=_checks.whole("total_rows", self.total_rows, least=1, most=10**15)
+            )
+
+    @property
+    def _sigma(self) -> float:
+        return self.sigma or (self.clip[1] - self.clip[0]) / 4
+
+    @property
+    def _middle(self) -> float:
+        return self.clip[0] / 2 + self.clip[1] / 2
+
+    @property
+    def _reach(self) -> Fraction:
+        return max(abs(Fraction(end) - Fraction(self._middle)) for end in self.clip)
+
+    @property
+    def _slope(self) -> Fraction:
+        largest = Fraction(self._norm) * Fraction(self.coefficient_norm or 0)
+        return (self._reach + largest) / Fraction(self._sigma) ** 2
+
+    def _facts(self, replace: bool, draws: int) -> Facts:
+        if self.total_rows is None:
+            return lipschitz_facts(self, self._slope, replace, draws)
+        variance = Fraction(self._sigma) ** 2 / Fraction(self._power)
+        count = variance / (Fraction(self._needed("prior_scale")) * Fraction(self._norm)) ** 2
+        # The other records can carry the prediction this many half widths from the middle.
+        carried = enclose_root((self.total_rows - 1) / count).upper / 2
+        z = up(enclose_root(self._reach**2 / variance).upper * (1 + carried))
+        return Facts(pairs=((RegressionPair(enclose(count).lower, z, replace), draws),))
+
+    def _assumptions(self) -> list[str]:
+        own = ["Regression: features and responses are clipped to their declared bounds."]
+        return own + (
+            [f"There are at most {self.total_rows:,} records."] if self.total_rows else []
+        )
+
+    def _scaled(self, strength: float) -> Self:
+        reach, sigma, norm = float(self._reach), self._sigma, self._norm
+        if self.total_rows is None:
+            information = (2.5 / sigma / reach) ** 2
+            return replace(
+                self, **lipschitz_scales(self, strength, float(self._slope), information)
+            )
+        if self.prior_scale is not None:
+            return replace(self, tempering=strength * sigma**2 / (reach * norm * self.prior_scale))
+        if self.tempering is not None:
+            return replace(self, prior_scale=strength * sigma**2 / (reach * norm * self.tempering))
+        # This balances the prior's pull against the noise, and leaves orders enough to convert.
+        count = max(
+            math.sqrt(self.total_rows / (2 * strength * math.sqrt(self._size))), 16 / strength
+        )
+        deviation = (
+            reach * (1 + math.sqrt(self.total_rows / count) / 2) / (strength * math.sqrt(count))
+        )
+        return replace(
+            self,
+            tempering=(sigma / deviation) ** 2,
+            prior_scale=deviation / (norm * math.sqrt(count)),
+        )
+
+    def _require_size(self, rows: int, replace: bool) -> None:
+        if rows > (self.total_rows or rows):
+            raise BadData("has more records than total_rows declares; raise it, or use Huber")
+
+    def _sample(self, records: Floats, draws: int) -> Iterator[Parameters]:
+        x = self._design(records[:, :-1])
+        weights = self._shrinkage(x) * math.sqrt(self._power) / self._sigma
+        x, y = (
+            x * weights[:, None],
+            (records[:, -1].clip(self.clip[0], self.clip[1]) - self._middle) * weights,
+        )
+        values, vectors = np.linalg.eigh(x.T @ x)
+        precisions = np.maximum(values, 0) + self._needed("prior_scale") ** -2
+        for _ in range(draws):
+            drawn = normal_in_ball(precisions, y @ x @ vectors, self.coefficient_norm or math.inf)
+            yield self._named(vectors @ drawn, self._middle)
+
+    def _predict(self, parameters: Mapping[str, float], features: Floats) -> Floats:
+        return self._linear(parameters, features)
+
+    def _synthesize(self, parameters: Mapping[str, float], features: Floats) -> list[Any]:
+        return with_errors(self._linear(parameters, features), self._sigma, self.clip)
+
+
+def normal_in_ball(precisions: Floats, pulls: Floats, radius: float) -> Floats:
+    """From exp(pulls b - precisions b^2 / 2), within the radius.
+
+    Proposals are pulled in by a further precision, until they mostly land near the surface.
+    """
+
+    def excess(extra: float) -> float:
+        return log(
+            float(((pulls / (precisions + extra)) ** 2 + 1 / (precisions + extra)).sum())
+            / radius**2
+        )
+
+    extra = 0.0
+    if excess(0.0) > 0:
+        extra = bracket_crossing(excess, start=0.0, step=float(precisions[0]), relative=1e-12)[1]
+    with progress("Drawing from the posterior"):
+        while True:
+            points = (pulls + np.sqrt(precisions + extra) * normals(64, len(pulls))) / (
+                precisions + extra
+            )
+            room = radius**2 - (points**2).sum(axis=1)
+            kept = (room >= 0) & (exponentials(64) > (extra * room / 2 if extra else 0))
+            if kept.any():
+                point: Floats = points[kept.argmax()]
+                return point

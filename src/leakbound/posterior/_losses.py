@@ -1,0 +1,115 @@
+"""Convex losses of a prediction u, for a response y: minus the log of a likelihood."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from scipy.special import expit
+
+from leakbound._numerics.rounding import Floats
+
+
+class Loss(ABC):
+    decay: ClassVar[float] = 1.0
+    """Away from a kink, the log of the curvature changes no faster than this."""
+
+    @abstractmethod
+    def value(self, u: Floats, y: Floats) -> Floats: ...
+
+    @abstractmethod
+    def slope(self, u: Floats, y: Floats) -> Floats: ...
+
+    @abstractmethod
+    def curvature(self, u: Floats, y: Floats) -> Floats: ...
+
+    @abstractmethod
+    def most_curvature(self, y: Floats) -> Floats: ...
+
+    def room(self, u: Floats, y: Floats) -> Floats | None:
+        """The distance to where the curvature jumps, if it ever does."""
+        return None
+
+
+@dataclass(frozen=True)
+class SoftLoss(Loss):
+    """(base + share y) log(1 + exp(u - offset)) - y u: logistic, or negative binomial."""
+
+    base: float = 1.0
+    share: float = 0.0
+
+    def value(self, u: Floats, y: Floats) -> Floats:
+        z = u - math.log(self.base)
+        soft = np.maximum(z, 0) + np.log1p(np.exp(-np.abs(z)))
+        loss: Floats = (self.base + self.share * y) * soft - y * u
+        return loss
+
+    def slope(self, u: Floats, y: Floats) -> Floats:
+        slope: Floats = (self.base + self.share * y) * expit(u - math.log(self.base)) - y
+        return slope
+
+    def curvature(self, u: Floats, y: Floats) -> Floats:
+        rare = np.exp(-np.abs(u - math.log(self.base)))
+        curvature: Floats = (self.base + self.share * y) * rare / (1 + rare) ** 2
+        return curvature
+
+    def most_curvature(self, y: Floats) -> Floats:
+        return (self.base + self.share * y) / 4
+
+
+@dataclass(frozen=True)
+class CappedPoissonLoss(Loss):
+    """exp(u) - y u, continued along its tangent once the mean reaches the cap."""
+
+    cap: float
+
+    def value(self, u: Floats, y: Floats) -> Floats:
+        beyond = np.maximum(u - math.log(self.cap), 0)
+        loss: Floats = self._mean(u) * (1 + beyond) - y * u
+        return loss
+
+    def slope(self, u: Floats, y: Floats) -> Floats:
+        return self._mean(u) - y
+
+    def curvature(self, u: Floats, y: Floats) -> Floats:
+        return self._mean(u) * (u < math.log(self.cap))
+
+    def most_curvature(self, y: Floats) -> Floats:
+        return np.full(len(y), self.cap)
+
+    def room(self, u: Floats, y: Floats) -> Floats:
+        room: Floats = np.abs(u - math.log(self.cap))
+        return room
+
+    def _mean(self, u: Floats) -> Floats:
+        return np.exp(np.minimum(u, math.log(self.cap)))
+
+
+@dataclass(frozen=True)
+class HuberLoss(Loss):
+    """(y - u)^2 / (2 variance), continued along its tangents beyond the threshold."""
+
+    decay: ClassVar[float] = 0.0
+    threshold: float
+    variance: float
+
+    def value(self, u: Floats, y: Floats) -> Floats:
+        inner = (u - y).clip(-self.threshold, self.threshold)
+        loss: Floats = inner * (u - y - inner / 2) / self.variance
+        return loss
+
+    def slope(self, u: Floats, y: Floats) -> Floats:
+        slope: Floats = (u - y).clip(-self.threshold, self.threshold) / self.variance
+        return slope
+
+    def curvature(self, u: Floats, y: Floats) -> Floats:
+        curvature: Floats = (np.abs(u - y) < self.threshold) / self.variance
+        return curvature
+
+    def most_curvature(self, y: Floats) -> Floats:
+        return np.full(len(y), 1 / self.variance)
+
+    def room(self, u: Floats, y: Floats) -> Floats:
+        room: Floats = np.abs(np.abs(u - y) - self.threshold)
+        return room

@@ -1,0 +1,118 @@
+"""The mean of clipped numbers, with a normal likelihood and a normal prior."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Any, ClassVar, Self
+
+from leakbound import _checks
+from leakbound._errors import BadValue
+from leakbound._loss.facts import Facts
+from leakbound._model import Model, Parameters
+from leakbound._noise.real import normals
+from leakbound._numerics.bounds import enclose, enclose_root
+from leakbound._numerics.rounding import Floats
+from leakbound._tables.columns import Column
+from leakbound._tables.records import Field
+from leakbound.posterior._normal_pairs import MeanPair
+
+
+@dataclass(frozen=True, kw_only=True)
+class GaussianMean(Model, kind="gaussian_mean"):
+    """Values in `clip` have deviation `sigma` about a mean, whose prior has `prior_scale`.
+
+    By default `sigma` is a quarter of the clip's width, and `prior_mean` its middle. `min_rows`
+    is a PUBLIC lower bound on the number of records, which allows far less noise; a smaller table
+    is padded with records at the prior's mean. Under replace the guarantee is Gaussian DP. Under
+    add/remove the posterior's width also changes, which leaves only Renyi DP.
+    """
+
+    _prior_key: ClassVar[str] = "prior_scale"
+
+    clip: Sequence[float]
+    prior_scale: float | None = None
+    prior_mean: float | None = None
+    sigma: float | None = None
+    min_rows: int = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check_scales("prior_scale", "sigma")
+        _checks.store(
+            self,
+            clip=_checks.wide_interval("clip", self.clip),
+            min_rows=_checks.whole("min_rows", self.min_rows, most=10**15),
+        )
+        if self.prior_mean is not None:
+            _checks.store(self, prior_mean=_checks.real("prior_mean", self.prior_mean))
+            if not self.clip[0] <= self.prior_mean <= self.clip[1]:
+                raise BadValue("prior_mean", f"must lie within clip, got {self.prior_mean}")
+
+    @property
+    def _centre(self) -> float:
+        return self.clip[0] / 2 + self.clip[1] / 2 if self.prior_mean is None else self.prior_mean
+
+    @property
+    def _sigma(self) -> float:
+        return self.sigma or (self.clip[1] - self.clip[0]) / 4
+
+    def _worth(self) -> tuple[Fraction, Fraction]:
+        """A tempered record's variance, and the number of records that the prior is worth."""
+        variance = Fraction(self._sigma) ** 2 / Fraction(self._power)
+        return variance, variance / Fraction(self._needed("prior_scale")) ** 2
+
+    def _facts(self, replace: bool, draws: int) -> Facts:
+        (variance, count), (low, high) = self._worth(), map(Fraction, self.clip)
+        if replace:
+            return Facts(mu_squared=draws * (high - low) ** 2 / variance / (count + self.min_rows))
+        side = max(high - Fraction(self._centre), Fraction(self._centre) - low)
+        sizes = (enclose_root(size**2 / variance).upper for size in (side, high - low))
+        return Facts(pairs=((MeanPair(enclose(count).lower, self.min_rows, *sizes), draws),))
+
+    def _assumptions(self) -> list[str]:
+        own = ["Gaussian mean: every value is clipped to the declared bounds."]
+        return own + [f"There are at least {self.min_rows:,} records, or padding."] * bool(
+            self.min_rows
+        )
+
+    def _scaled(self, strength: float) -> Self:
+        width, sigma, fewest = self.clip[1] - self.clip[0], self._sigma, self.min_rows
+        if self.prior_scale is not None:
+            half = strength**2 * fewest / 2
+            root = math.hypot(half, width * strength / self.prior_scale)
+            return replace(self, tempering=(sigma / width) ** 2 * (half + root))
+        if self.tempering is not None:
+            # Where the records alone are enough, the prior may be as good as flat.
+            if strength > 1e6:
+                raise BadValue("prior_scale", "is as large as it need be")
+            return replace(self, prior_scale=strength * sigma**2 / (self.tempering * width))
+        # This balances the prior's pull against the noise, and leaves orders enough to convert.
+        wanted = max((6 * max(self.expected_rows, fewest) / strength**2) ** (1 / 3), 8 / strength)
+        count = max(wanted - fewest, 1e-3 * wanted)
+        tempering = (strength * sigma / width) ** 2 * (count + fewest)
+        return replace(self, tempering=tempering, prior_scale=sigma / math.sqrt(tempering * count))
+
+    def _fields(self) -> list[Field]:
+        return [Field(Column(self._needed("column"), "number"))]
+
+    def _sample(self, records: Floats, draws: int) -> Iterator[Parameters]:
+        variance, count = map(float, self._worth())
+        count += max(len(records), self.min_rows)
+        pull = (
+            math.fsum((records[:, 0].clip(self.clip[0], self.clip[1]) - self._centre).tolist())
+            / count
+        )
+        for noise in normals(draws).tolist():
+            yield {"mean": self._centre + pull + math.sqrt(variance / count) * noise}
+
+    def _predict(self, parameters: Mapping[str, float], features: Floats) -> float:
+        return parameters["mean"]
+
+    def _synthesize(self, parameters: Mapping[str, float], features: Floats) -> list[Any]:
+        values: list[float] = (
+            (parameters["mean"] + self._sigma * normals(len(features)))
+            .clip(self.clip[0], self.clip[1])
+            .tolist()
+        )
+        return values

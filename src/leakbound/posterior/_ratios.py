@@ -1,0 +1,157 @@
+"""What follows from the log-likelihood ratio of two neighbors alone, whatever the model.
+
+Here c is that ratio times the tempering, as a function of the parameter, and M(t) is the log of
+the posterior mean of exp(t (c - its mean)). Each condition must hold for all ordered neighbors.
+"""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import logsumexp
+
+from leakbound import _checks
+from leakbound._errors import BadArgument
+from leakbound._levels import Amounts, pure_amounts
+from leakbound._loss.facts import Facts
+from leakbound._loss.range_pairs import RangePair
+from leakbound._loss.renyi_pair import RenyiCurvePair
+from leakbound._mechanisms.base import Leaf
+from leakbound._numerics.bounds import INFINITE, Bounds, enclose
+
+
+def renyi_divergence(
+    order: float, *, prior: ArrayLike, likelihood: ArrayLike, other: ArrayLike, tempering: float = 1
+) -> float:
+    """Of the posterior for `likelihood` from that for `other`, over finitely many parameter values.
+
+    It needs only two posterior moments of the likelihood ratio. It describes two given data sets,
+    so it is no guarantee, and is itself private.
+
+    >>> from leakbound import posterior
+    >>> coin = dict(prior=[0.5, 0.5], likelihood=[0.25, 0.75], other=[0.75, 0.25])
+    >>> round(posterior.renyi_divergence(2, **coin), 4)
+    0.8473
+    """
+    tilt, power = _checks.at_least("order", order, 1) - 1, _checks.positive("tempering", tempering)
+    given = {"prior": prior, "likelihood": likelihood, "other": other}
+    columns = [_checks.each(name, values, _checks.nonnegative) for name, values in given.items()]
+    if len(set(map(len, columns))) > 1:
+        raise BadArgument("prior, likelihood and other must have the same length")
+    weights, first, second = np.array(columns)
+    if ((first > 0) != (second > 0))[weights > 0].any() or not (weights * (first > 0)).any():
+        raise BadArgument(
+            "the two posteriors must exist and have the same support; restrict the prior"
+        )
+    inside = (weights > 0) & (first > 0)
+    logs = np.log(weights[inside]) + power * np.log(first[inside])
+    logs, ratio = logs - logsumexp(logs), power * (np.log(first[inside]) - np.log(second[inside]))
+    if tilt in (0, math.inf):
+        rest = ratio.max() if tilt else np.exp(logs) @ ratio
+    else:
+        rest = logsumexp(logs + tilt * ratio) / tilt
+    return max(float(logsumexp(logs - ratio) + rest), 0.0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BoundedRatio(Leaf, kind="bounded_ratio"):
+    """A draw for which c stays within an interval of this `width`. It has the bounded-range curve.
+
+    >>> import math, leakbound as lb
+    >>> draw = lb.posterior.BoundedRatio(width=2 * math.log(9))
+    >>> round(lb.account(draw).renyi(order=2).upper, 3)
+    3.033
+    """
+
+    width: float
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _checks.store(self, width=_checks.nonnegative("width", self.width))
+
+    def _facts(self) -> Facts:
+        return Facts.of(RangePair(self.width)) if self.width else Facts()
+
+    def _typed_amounts(self) -> Amounts:
+        return pure_amounts(_checks.as_typed(self.width))
+
+    def _assumptions(self) -> list[str]:
+        return ["An exact posterior draw, whose log-likelihood ratio has the stated width."]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SubGaussianRatio(Leaf, kind="sub_gaussian_ratio"):
+    """A draw for which M(t) <= `variance` t^2 / 2 for every t.
+
+    That gives zCDP with rho = variance / 2. It does not give Gaussian DP.
+    """
+
+    variance: float
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _checks.store(self, variance=_checks.nonnegative("variance", self.variance))
+
+    def _facts(self) -> Facts:
+        return Facts(rho=Fraction(self.variance) / 2)
+
+    def _typed_amounts(self) -> Amounts:
+        return {"rho": _checks.as_typed(self.variance) / 2}
+
+    def _assumptions(self) -> list[str]:
+        return ["An exact posterior draw, whose log-likelihood ratio is sub-Gaussian as stated."]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SubExponentialRatio(Leaf, kind="sub_exponential_ratio"):
+    """A draw for which M(t) <= `variance` t^2 / 2 wherever |t| <= 1 / `scale`.
+
+    With `bernstein`, that bound is divided by 1 - scale |t|. Only orders up to 1 + 1 / scale have
+    a finite divergence, and none does if the condition leaves out t = -1.
+    """
+
+    variance: float
+    scale: float
+    bernstein: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _checks.instance("bernstein", self.bernstein, bool, "true or false")
+        _checks.store(
+            self,
+            variance=_checks.nonnegative("variance", self.variance),
+            scale=_checks.positive("scale", self.scale),
+        )
+
+    def _facts(self) -> Facts:
+        if self.scale > 1 or (self.bernstein and self.scale == 1):
+            return Facts(mu_squared=math.inf)
+        pair = _SubExponentialPair(Fraction(self.variance), Fraction(self.scale), self.bernstein)
+        return Facts.of(pair) if self.variance else Facts()
+
+    def _assumptions(self) -> list[str]:
+        return ["An exact posterior draw, whose log-likelihood ratio is sub-exponential as stated."]
+
+
+@dataclass(frozen=True)
+class _SubExponentialPair(RenyiCurvePair):
+    variance: Fraction
+    scale: Fraction
+    bernstein: bool
+
+    def least_mu(self) -> float:
+        return math.sqrt(self.variance)
+
+    def highest_order(self) -> float:
+        return enclose(1 + 1 / self.scale).lower
+
+    def renyi(self, order: float) -> Bounds:
+        """The divergence is M(-1) + M(order - 1) / (order - 1)."""
+        tilt = Fraction(order) - 1
+        room = 1 - self.scale * tilt
+        if room < 0 or (self.bernstein and room == 0):
+            return INFINITE
+        factor = 1 / (1 - self.scale) + tilt / room if self.bernstein else 1 + tilt
+        return enclose(self.variance * factor / 2)
