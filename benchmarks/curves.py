@@ -1,6 +1,7 @@
 """Time whole curves, calibration to an attack and long plans. Exits 1 if a target is missed."""
 
 import random
+import statistics
 import warnings
 
 from gdpnum.dpsgd import get_mu_and_regret_for_dpsgd
@@ -22,8 +23,16 @@ def whole_curve():
         guarantee.curve(0.1)
         return guarantee.mu(slack=1e-10).upper, guarantee.regret(slack=1e-10).upper
 
-    (mu, _), seconds = timed(ours, repeats=21)
-    (their_mu, _), theirs = timed(get_mu_and_regret_for_dpsgd, NOISE, RATE, STEPS, repeats=7)
+    # Taking turns keeps a slow spell of the machine out of the ratio.
+    rounds = [
+        (
+            *timed(ours, repeats=5),
+            *timed(get_mu_and_regret_for_dpsgd, NOISE, RATE, STEPS, repeats=1),
+        )
+        for _ in range(15)
+    ]
+    (mu, _), _, (their_mu, _), _ = rounds[0]
+    seconds, theirs = (statistics.median(one[at] for one in rounds) for at in (1, 3))
     verdict(
         f"The curve, mu ({mu:.4f}; gdpnum {their_mu:.4f}) and regret take {seconds * 1e3:.0f} ms; "
         "times faster than gdpnum (target 10)",

@@ -1,4 +1,4 @@
-"""Plans: a whole product's releases in one TOML or JSON file. docs/plans.md has the format."""
+"""Plans: a whole product's releases in one TOML or JSON file. See docs/plans.md."""
 
 # Loading the models lets plans name them.
 import leakbound.posterior  # noqa: F401

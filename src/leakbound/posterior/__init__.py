@@ -15,7 +15,6 @@ The samplers are exact in real arithmetic only: unlike the noise on tables, they
 from leakbound._model import Draw, Model
 from leakbound.posterior._categories import Categorical, Dirichlet
 from leakbound.posterior._linear import LinearRegression
-from leakbound.posterior._lipschitz import CountRegression, Huber, Logistic
 from leakbound.posterior._mean import GaussianMean
 from leakbound.posterior._ratios import (
     BoundedRatio,
@@ -23,6 +22,7 @@ from leakbound.posterior._ratios import (
     SubGaussianRatio,
     renyi_divergence,
 )
+from leakbound.posterior._regressions import CountRegression, Huber, Logistic
 
 __all__ = [
     "BoundedRatio",

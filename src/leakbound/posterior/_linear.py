@@ -1,10 +1,10 @@
 """Linear regression with normal errors, whose posterior is normal too."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -18,12 +18,13 @@ from leakbound._numerics.roots import bracket_crossing
 from leakbound._numerics.rounding import Floats, log, up
 from leakbound._progress import progress
 from leakbound.posterior._features import Regression
-from leakbound.posterior._lipschitz import lipschitz_facts, lipschitz_scales, with_errors
+from leakbound.posterior._lipschitz import lipschitz_facts, lipschitz_scales
 from leakbound.posterior._normal_pairs import RegressionPair
+from leakbound.posterior._response import RealResponse
 
 
 @dataclass(frozen=True, kw_only=True)
-class LinearRegression(Regression, kind="linear_regression"):
+class LinearRegression(Regression, RealResponse, kind="linear_regression"):
     """A response in `clip`, with errors of deviation `sigma`, by default a quarter of its width.
 
     The leak grows with the number of records, so this needs a PUBLIC bound on it, `total_rows`,
@@ -31,15 +32,12 @@ class LinearRegression(Regression, kind="linear_regression"):
     which gives Gaussian DP. `Huber` needs neither, and is usually the more accurate.
     """
 
-    clip: Sequence[float]
-    sigma: float | None = None
     total_rows: int | None = None
     coefficient_norm: float | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._check_scales("sigma", "coefficient_norm")
-        _checks.store(self, clip=_checks.wide_interval("clip", self.clip))
+        self._check_scales("coefficient_norm")
         if (self.total_rows is None) == (self.coefficient_norm is None):
             raise BadArgument(
                 "linear regression has no guarantee for a table of any size: give one of a public "
@@ -49,14 +47,6 @@ class LinearRegression(Regression, kind="linear_regression"):
             _checks.store(
                 self, total_rows=_checks.whole("total_rows", self.total_rows, least=1, most=10**15)
             )
-
-    @property
-    def _sigma(self) -> float:
-        return self.sigma or (self.clip[1] - self.clip[0]) / 4
-
-    @property
-    def _middle(self) -> float:
-        return self.clip[0] / 2 + self.clip[1] / 2
 
     @property
     def _reach(self) -> Fraction:
@@ -116,7 +106,7 @@ class LinearRegression(Regression, kind="linear_regression"):
         weights = self._shrinkage(x) * math.sqrt(self._power) / self._sigma
         x, y = (
             x * weights[:, None],
-            (records[:, -1].clip(self.clip[0], self.clip[1]) - self._middle) * weights,
+            (self._clipped(records[:, -1]) - self._middle) * weights,
         )
         values, vectors = np.linalg.eigh(x.T @ x)
         precisions = np.maximum(values, 0) + self._needed("prior_scale") ** -2
@@ -126,9 +116,6 @@ class LinearRegression(Regression, kind="linear_regression"):
 
     def _predict(self, parameters: Mapping[str, float], features: Floats) -> Floats:
         return self._linear(parameters, features)
-
-    def _synthesize(self, parameters: Mapping[str, float], features: Floats) -> list[Any]:
-        return with_errors(self._linear(parameters, features), self._sigma, self.clip)
 
 
 def normal_in_ball(precisions: Floats, pulls: Floats, radius: float) -> Floats:

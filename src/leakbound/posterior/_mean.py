@@ -1,25 +1,26 @@
 """The mean of clipped numbers, with a normal likelihood and a normal prior."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 from leakbound import _checks
 from leakbound._errors import BadValue
 from leakbound._loss.facts import Facts
-from leakbound._model import Model, Parameters
+from leakbound._model import Parameters
 from leakbound._noise.real import normals
 from leakbound._numerics.bounds import enclose, enclose_root
 from leakbound._numerics.rounding import Floats
 from leakbound._tables.columns import Column
 from leakbound._tables.records import Field
 from leakbound.posterior._normal_pairs import MeanPair
+from leakbound.posterior._response import RealResponse
 
 
 @dataclass(frozen=True, kw_only=True)
-class GaussianMean(Model, kind="gaussian_mean"):
+class GaussianMean(RealResponse, kind="gaussian_mean"):
     """Values in `clip` have deviation `sigma` about a mean, whose prior has `prior_scale`.
 
     By default `sigma` is a quarter of the clip's width, and `prior_mean` its middle. `min_rows`
@@ -30,20 +31,14 @@ class GaussianMean(Model, kind="gaussian_mean"):
 
     _prior_key: ClassVar[str] = "prior_scale"
 
-    clip: Sequence[float]
     prior_scale: float | None = None
     prior_mean: float | None = None
-    sigma: float | None = None
     min_rows: int = 0
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._check_scales("prior_scale", "sigma")
-        _checks.store(
-            self,
-            clip=_checks.wide_interval("clip", self.clip),
-            min_rows=_checks.whole("min_rows", self.min_rows, most=10**15),
-        )
+        self._check_scales("prior_scale")
+        _checks.store(self, min_rows=_checks.whole("min_rows", self.min_rows, most=10**15))
         if self.prior_mean is not None:
             _checks.store(self, prior_mean=_checks.real("prior_mean", self.prior_mean))
             if not self.clip[0] <= self.prior_mean <= self.clip[1]:
@@ -51,11 +46,7 @@ class GaussianMean(Model, kind="gaussian_mean"):
 
     @property
     def _centre(self) -> float:
-        return self.clip[0] / 2 + self.clip[1] / 2 if self.prior_mean is None else self.prior_mean
-
-    @property
-    def _sigma(self) -> float:
-        return self.sigma or (self.clip[1] - self.clip[0]) / 4
+        return self._middle if self.prior_mean is None else self.prior_mean
 
     def _worth(self) -> tuple[Fraction, Fraction]:
         """A tempered record's variance, and the number of records that the prior is worth."""
@@ -77,7 +68,7 @@ class GaussianMean(Model, kind="gaussian_mean"):
         )
 
     def _scaled(self, strength: float) -> Self:
-        width, sigma, fewest = self.clip[1] - self.clip[0], self._sigma, self.min_rows
+        width, sigma, fewest = self._width, self._sigma, self.min_rows
         if self.prior_scale is not None:
             half = strength**2 * fewest / 2
             root = math.hypot(half, width * strength / self.prior_scale)
@@ -99,20 +90,9 @@ class GaussianMean(Model, kind="gaussian_mean"):
     def _sample(self, records: Floats, draws: int) -> Iterator[Parameters]:
         variance, count = map(float, self._worth())
         count += max(len(records), self.min_rows)
-        pull = (
-            math.fsum((records[:, 0].clip(self.clip[0], self.clip[1]) - self._centre).tolist())
-            / count
-        )
+        pull = math.fsum((self._clipped(records[:, 0]) - self._centre).tolist()) / count
         for noise in normals(draws).tolist():
             yield {"mean": self._centre + pull + math.sqrt(variance / count) * noise}
 
     def _predict(self, parameters: Mapping[str, float], features: Floats) -> float:
         return parameters["mean"]
-
-    def _synthesize(self, parameters: Mapping[str, float], features: Floats) -> list[Any]:
-        values: list[float] = (
-            (parameters["mean"] + self._sigma * normals(len(features)))
-            .clip(self.clip[0], self.clip[1])
-            .tolist()
-        )
-        return values

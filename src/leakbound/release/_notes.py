@@ -22,7 +22,8 @@ def notes_on(query: Query, rows: Statistic, unit: str, threshold: int | None) ->
     if clip := query._clip():
         causes.append(f"from clipping to [{clip[0]:.15g}, {clip[1]:.15g}]")
     if causes:
-        yield f"The intervals leave out any bias {', and '.join(causes)}."
+        opening = "The intervals leave out any" if query._has_intervals else "There may be"
+        yield f"{opening} bias {', and '.join(causes)}."
     if query.bias_weight:
         yield f"What a unit lost is counted up to {query.bias_reach} times its bound."
     if rows.value:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
+from typing import Any, ClassVar
 
 from leakbound import _checks
 from leakbound._accounting.guarantee import DEFAULT_TOLERANCE
@@ -34,6 +34,8 @@ class Posterior(Query):
     What the model leaves out of its prior and tempering is calibrated to the query's share of the
     cost. A model with both costs what it costs, and the other queries share the rest.
     """
+
+    _has_intervals: ClassVar[bool] = False
 
     model: Model
     draws: int = 1

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from leakbound import _checks
 from leakbound._errors import BadArgument, BadValue
@@ -71,6 +72,8 @@ class SmoothMedian(_GridQuery, kind="smooth_median"):
     no filter or groups.
     It has no interval, since the width of one would leak.
     """
+
+    _has_intervals: ClassVar[bool] = False
 
     def _parts(self, rows: Statistic) -> list[Part]:
         if not rows.scope.has_every_unit or self.default is None or rows.max_rows > 1:

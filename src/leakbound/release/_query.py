@@ -62,6 +62,7 @@ class Query(ABC):
     """
 
     _kind: ClassVar[str]
+    _has_intervals: ClassVar[bool] = True
     _counts_groups: ClassVar[bool] = False
     """Whether a unit counts once in a group, however many rows it has there."""
 

@@ -98,11 +98,16 @@ def _numbers(row: Row) -> list[str]:
     ]
 
 
+def _on_intervals(result: Result) -> str:
+    noises = (noise for answer in result.queries.values() for noise in answer.noise)
+    return ALWAYS if any(noise.error is not None for noise in noises) else ""
+
+
 def page_keys(result: Result) -> Keys:
     """What the report's template needs."""
     return {
         "cost": f"{level_text(result.cost)}; {_STATUSES[result.status]}",
-        "intervals": ALWAYS,
+        "intervals": _on_intervals(result),
         "queries": [
             {"name": name, "answer": answer, "tables": tables_of(answer, with_noise=True)}
             for name, answer in result.queries.items()
@@ -128,7 +133,7 @@ def as_text(result: Result) -> str:
         ["Neighbors", str(result.neighbors)],
         *(
             ["" if at else "Intervals", line]
-            for at, line in enumerate(textwrap.wrap(ALWAYS, _WIDTH - 11))
+            for at, line in enumerate(textwrap.wrap(_on_intervals(result), _WIDTH - 11))
         ),
     ]
     return "\n".join(lines + aligned(facts, 2))
