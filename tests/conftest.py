@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pytest
 
 import leakbound as lb
-from leakbound import release
+from leakbound import _progress, release
 from leakbound._cli import main
 from leakbound._noise import uniform
 
@@ -57,3 +57,9 @@ def publish(tmp_path, seeded_noise):
         return table.release(list(queries), cost=cost, ledger=ledger, name="test")
 
     return run
+
+
+@pytest.fixture(autouse=True)
+def no_progress(monkeypatch):
+    """What a command prints must not depend on how fast the machine is."""
+    monkeypatch.setattr(_progress, "QUIET_SECONDS", 1e6)

@@ -11,7 +11,7 @@ from scipy import stats
 from scipy.special import softmax
 
 import leakbound as lb
-from leakbound import posterior, release
+from leakbound import _progress, posterior, release
 from leakbound.posterior import _convex
 from test_posterior_guarantees import REGRESSIONS, regression_grid
 
@@ -316,3 +316,37 @@ def test_an_empty_table_gives_a_draw_from_the_prior(publish, tmp_path):
     query = release.Posterior(name="q", model=REGRESSIONS["logistic"][0], draws=400)
     drawn = [row.value for row in publish(path, query, cost=lb.GDP(mu=9)).queries["q"].rows]
     assert stats.kstest(drawn, stats.norm(0, 0.4).cdf).pvalue > 1e-3
+
+
+def test_small_shapes_above_a_low_floor():
+    model = posterior.Categorical(column="c", categories=2, floor=1e-12, prior=[0.05, 0.5])
+    law = stats.beta(0.05, 0.5)
+    low, high = law.cdf([1e-12, 1 - 1e-12])
+    chances = (law.cdf(draws(model, [], 1000)[:, 0]) - low) / (high - low)
+    assert stats.kstest(chances, "uniform").pvalue > 1e-4
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        posterior.Dirichlet(column="y", categories=2, prior=1),
+        posterior.Logistic(column="y", features={}),
+    ],
+)
+def test_a_large_cost_is_spent_in_full(model, publish):
+    cost = lb.ApproxDP(epsilon=30, delta=1e-5)
+    result = publish({"y": [0, 1] * 500}, release.Posterior(name="q", model=model), cost=cost)
+    assert lb.account(result.mechanism).epsilon(0.99e-5).upper == pytest.approx(30, rel=2e-3)
+    predicted = result.queries["q"].draws[0].predict()
+    assert predicted[0] == pytest.approx(0.5, abs=0.1)
+
+
+def test_fifty_coefficients_show_progress(monkeypatch, capsys):
+    monkeypatch.setattr(_progress, "QUIET_SECONDS", 0)
+    table = pd.DataFrame(np.random.default_rng(0).uniform(-1, 1, (1000, 49))).add_prefix("x")
+    model = posterior.Logistic(
+        column="y", features=dict.fromkeys(table, (-1, 1)), expected_rows=1000
+    )
+    draw = model.calibrated(lb.ApproxDP(epsilon=6, delta=1e-6)).draw(table.assign(y=table.x0 > 0))
+    assert max(draw.parameters, key=draw.parameters.get) == "x0"
+    assert "Drawing from the posterior" in capsys.readouterr().err

@@ -1,5 +1,6 @@
 """What a Bayesian model must do so that it can be calibrated, drawn from, and put in a plan."""
 
+import math
 import os
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,9 +22,6 @@ from leakbound._tables.records import Field, fetch_records, require_valid
 
 Parameters = dict[str, float]
 
-_SAMPLER_SHARE = 1e-9
-"""Of delta, as a total variation. It is negligible up to an epsilon of about 15."""
-
 
 @dataclass(frozen=True, kw_only=True)
 class Model(Description):
@@ -35,8 +33,6 @@ class Model(Description):
     """
 
     _prior_key: ClassVar[str]
-    _replace_needs_every_row: ClassVar[bool] = True
-    """Whether the guarantee under replace fails if the new record is dropped."""
 
     column: str | None = None
     tempering: float | None = None
@@ -125,6 +121,11 @@ class Model(Description):
         return Draw(model=self, parameters=next(self._sample(records, 1)))
 
     @property
+    def _replace_needs_every_row(self) -> bool:
+        """Whether the guarantee under replace fails if the new record is dropped."""
+        return True
+
+    @property
     def _is_fixed(self) -> bool:
         return self.tempering is not None and getattr(self, self._prior_key) is not None
 
@@ -149,7 +150,10 @@ class Model(Description):
 
 
 def room_for_sampling(cost: object, draws: int) -> float:
-    return cost.delta * _SAMPLER_SHARE / draws if isinstance(cost, ApproxDP) else 0.0
+    """A total variation that takes next to nothing of the cost's delta."""
+    if not isinstance(cost, ApproxDP):
+        return 0.0
+    return cost.delta * min(1e-9, 1e-4 * math.exp(-min(cost.epsilon, 500))) / draws
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -170,7 +174,7 @@ class Draw:
         if fields and data is None:
             raise BadValue("data", "is missing; give a table with the model's features")
         return self.model._predict(
-            self.parameters, _read(data, fields) if fields else np.empty((0, 0))
+            self.parameters, _read(data, fields) if fields else np.empty((1, 0))
         )
 
     def synthesize(self, rows: object) -> dict[str, list[Any]]:

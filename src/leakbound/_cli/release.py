@@ -66,6 +66,11 @@ def release(
             raise BadArgument(f"{plan}: data: path is missing; add it, or give --data")
         result = loaded.table._release(design, book, loaded.name)
 
+    # The files come first, since a closed pipe ends the command.
+    for path in output or ():
+        result.save(path)
+    if report:
+        make_report(result).save(report)
     if as_json:
         print_json(result._keys())
     else:
@@ -74,7 +79,3 @@ def release(
         say(f"{result.name!r} was released before: this is its stored result, at no further cost")
     if book:
         say(f"left in {ledger}: {level_text(book.remaining)}")
-    for path in output or ():
-        result.save(path)
-    if report:
-        make_report(result).save(report)

@@ -119,7 +119,9 @@ def transaction(
         raise LedgerError(f"{path}: there is no such ledger; make one with `leakbound ledger init`")
     try:
         address = f"{path.resolve().as_uri()}?mode=rw"
-        with closing(sqlite3.connect(address, _WAIT_SECONDS, isolation_level=None, uri=True)) as db:
+        with closing(
+            sqlite3.connect(address, timeout=_WAIT_SECONDS, isolation_level=None, uri=True)
+        ) as db:
             db.execute("PRAGMA synchronous = EXTRA")
             db.execute("PRAGMA fullfsync = ON")
             db.execute("BEGIN IMMEDIATE" if writing else "BEGIN")

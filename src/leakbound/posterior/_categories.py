@@ -147,7 +147,6 @@ class Categorical(_CategoryModel, kind="categorical"):
     """
 
     _prior_key: ClassVar[str] = "floor"
-    _replace_needs_every_row: ClassVar[bool] = False
 
     floor: float | None = None
 
@@ -158,6 +157,10 @@ class Categorical(_CategoryModel, kind="categorical"):
         if self.floor and count * max(Fraction(self.floor), _checks.as_typed(self.floor)) >= 1:
             problem = f"must be below 1/{count}, or {count} chances cannot all reach it"
             raise BadValue("floor", f"{problem}; got {self.floor}")
+
+    @property
+    def _replace_needs_every_row(self) -> bool:
+        return False
 
     def _log_odds(self, floor: float) -> float:
         """Of the largest chance against the smallest."""

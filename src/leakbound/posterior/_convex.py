@@ -60,7 +60,7 @@ class Objective:
 def draws_from(objective: Objective, draws: int, distance: float) -> list[Floats]:
     """Each within this total variation. With none, rejection goes on for as long as it takes."""
     done = 0.0
-    hint = "" if distance else " (if this is slow, declare a total_variation)"
+    hint = "" if distance else " (if this is slow, allow a total_variation, and a delta for it)"
     with progress(f"Drawing from the posterior{hint}", lambda: done / draws):
         mode = _near_mode(objective)
         envelope = min(_envelopes(objective, mode), key=lambda one: one.log_volume)

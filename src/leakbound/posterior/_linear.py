@@ -57,6 +57,10 @@ class LinearRegression(Regression, RealResponse, kind="linear_regression"):
         largest = Fraction(self._norm) * Fraction(self.coefficient_norm or 0)
         return (self._reach + largest) / Fraction(self._sigma) ** 2
 
+    @property
+    def _replace_needs_every_row(self) -> bool:
+        return self.total_rows is not None
+
     def _facts(self, replace: bool, draws: int) -> Facts:
         if self.total_rows is None:
             return lipschitz_facts(self, self._slope, replace, draws)

@@ -9,7 +9,7 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 from leakbound import _checks
 from leakbound._loss.facts import Facts
@@ -44,8 +44,6 @@ def lipschitz_scales(
 
 @dataclass(frozen=True, kw_only=True)
 class LipschitzRegression(Regression):
-    _replace_needs_every_row: ClassVar[bool] = False
-
     total_variation: float | None = None
 
     def __post_init__(self) -> None:
@@ -70,6 +68,10 @@ class LipschitzRegression(Regression):
     def _offset(self) -> float:
         """What is taken off the response, so that the prior's centre is a sensible one."""
         return 0.0
+
+    @property
+    def _replace_needs_every_row(self) -> bool:
+        return False
 
     def _response(self, values: Floats) -> Floats:
         return values

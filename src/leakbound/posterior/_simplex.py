@@ -10,6 +10,8 @@ from leakbound._numerics.roots import bracket_crossing
 from leakbound._numerics.rounding import Floats, log
 from leakbound._progress import progress
 
+_LEAST_SUM = 0.1
+
 
 def dirichlet(shapes: Floats) -> Floats:
     # In logarithms, since a gamma draw of a small shape can underflow.
@@ -42,6 +44,18 @@ def truncated_dirichlet(shapes: Floats, floor: float) -> Floats:
             rest = 1 - math.fsum(chances)
             if rest >= floor and exponentials() > rate * (rest - peak) - power * log(rest / peak):
                 return np.insert(chances, last, rest)
+            if power < 0 and (scaled := _by_normalising(shapes, floor)) is not None:
+                return scaled
+
+
+def _by_normalising(shapes: Floats, floor: float) -> Floats | None:
+    """One exact trial, for small shapes and a low floor, where the other proposal seldom passes.
+
+    The sum of the gammas is independent of their shares, so it may be required to be large.
+    """
+    gammas = np.array([_gamma_above(shape, floor * _LEAST_SUM) for shape in shapes.tolist()])
+    chances: Floats = gammas / gammas.sum()
+    return chances if gammas.sum() >= _LEAST_SUM and chances.min() >= floor else None
 
 
 def _means_above(shapes: Floats, least: float) -> Floats:

@@ -16,6 +16,7 @@ from leakbound._mechanisms.declared import Declared
 from leakbound._mechanisms.entries import write_entry
 from leakbound._neighbors import Neighbors
 from leakbound._numerics.bounds import enclose, enclose_root
+from leakbound._progress import progress
 from leakbound._tables.columns import Column
 from leakbound.release._budgeting import Laws, calibrated_laws
 from leakbound.release._measurements import Additive, Measurement
@@ -99,7 +100,8 @@ class Design:
     @cached_property
     def _laws(self) -> Laws:
         slips = [self._slip for _ in self._selections]
-        return calibrated_laws(self._weights, self.cost, slips, self.neighbors)
+        with progress("Calibrating"):
+            return calibrated_laws(self._weights, self.cost, slips, self.neighbors)
 
     def _threshold(self, scope: Scope) -> int:
         """The least noisy count of units at which a private key is shown."""

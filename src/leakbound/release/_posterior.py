@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from fractions import Fraction
 from typing import Any, ClassVar
 
 from leakbound import _checks
@@ -12,7 +11,6 @@ from leakbound._accounting.targets import limit_of
 from leakbound._errors import BadArgument, BadValue
 from leakbound._keys import Keys
 from leakbound._levels import Level
-from leakbound._loss.facts import Facts
 from leakbound._mechanisms.base import Mechanism
 from leakbound._mechanisms.described import MOST_DRAWS, ModelDraws
 from leakbound._mechanisms.entries import model_keys
@@ -127,19 +125,20 @@ class PosteriorMeasurement(Measurement):
         return self._draws(model, neighbors)
 
     def _fitted(self, share: Share) -> Model:
-        """Its exact draws cost the share: in epsilon, or at order 2, where twice rho stands."""
-        most = enclose(Fraction(share.amount)).lower
+        """Its exact draws cost about the share. The plan as a whole is certified afterwards."""
+        scope, size = self.statistic.scope, self.statistic.max_rows
+        most, is_pure = enclose(share.amount).lower, share.family == "laplace"
+        is_direct = scope.replace and size == 1 and scope.has_every_unit
+        links = size * (2 if scope.replace and not is_direct else 1)
 
         def excess(place: float) -> float:
-            mechanism = self._mechanism(self.model._scaled(math.exp(-place)), share.neighbors)
-            facts: Facts = (
-                mechanism.exact_facts() if isinstance(mechanism, ModelDraws) else mechanism._facts()
-            )
-            product = facts.product
-            return log_ratio(
-                product.pure_epsilon.upper if share.family == "laplace" else product.renyi_limit(2),
-                most,
-            )
+            model = self.model._scaled(math.exp(-place))
+            if is_pure:
+                cost = self._mechanism(model, share.neighbors)._facts().product.pure_epsilon.upper
+            else:
+                # Twice the KL divergence stands for mu squared, which grows as a group's square.
+                cost = 2 * links**2 * model._facts(is_direct, self.draws).product.renyi_limit(1.001)
+            return log_ratio(cost, most)
 
         def guarded(place: float) -> float:
             try:
