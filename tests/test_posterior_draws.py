@@ -350,3 +350,23 @@ def test_fifty_coefficients_show_progress(monkeypatch, capsys):
     draw = model.calibrated(lb.ApproxDP(epsilon=6, delta=1e-6)).draw(table.assign(y=table.x0 > 0))
     assert max(draw.parameters, key=draw.parameters.get) == "x0"
     assert "Drawing from the posterior" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("neighbors", "keys", "size"),
+    [
+        (REPLACE, {}, 9),
+        (REPLACE, {"where": {"x": 1}}, None),
+        (lb.Neighbors.replace(unit="person"), {"max_rows": 3}, 9),
+        (lb.Neighbors.add_remove(unit="person"), {"max_rows": 3}, None),
+    ],
+)
+def test_a_pure_cost_is_met_by_adding_up_its_shares(neighbors, keys, size):
+    model = posterior.Categorical(column="y", categories=3)
+    queries = [
+        release.Posterior(name="q", model=model, draws=2, **keys),
+        release.Count(name="n", **keys),
+    ]
+    table = release.Table("unread", neighbors=neighbors, dataset_size=size)
+    result = table.dry_run(queries, cost=lb.PureDP(epsilon=0.7))
+    assert 0.6999 < lb.account(result.mechanism).epsilon(0).upper <= 0.7

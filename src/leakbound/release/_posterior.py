@@ -18,7 +18,7 @@ from leakbound._model import Model
 from leakbound._neighbors import Neighbors
 from leakbound._numerics.bounds import enclose
 from leakbound._numerics.roots import bracket_crossing
-from leakbound._numerics.rounding import log_ratio
+from leakbound._numerics.rounding import log_ratio, up
 from leakbound.release._measurements import RISK, Law, Measurement, Share
 from leakbound.release._query import Labels, Measured, Part, Query
 from leakbound.release._result import Row
@@ -125,7 +125,7 @@ class PosteriorMeasurement(Measurement):
         return self._draws(model, neighbors)
 
     def _fitted(self, share: Share) -> Model:
-        """Its exact draws cost about the share. The plan as a whole is certified afterwards."""
+        """Its exact draws cost the share: at most that epsilon, or about that mu squared."""
         scope, size = self.statistic.scope, self.statistic.max_rows
         most, is_pure = enclose(share.amount).lower, share.family == "laplace"
         is_direct = scope.replace and size == 1 and scope.has_every_unit
@@ -133,12 +133,13 @@ class PosteriorMeasurement(Measurement):
 
         def excess(place: float) -> float:
             model = self.model._scaled(math.exp(-place))
+            product = model._facts(is_direct, self.draws).product
             if is_pure:
-                cost = self._mechanism(model, share.neighbors)._facts().product.pure_epsilon.upper
+                cost = links * product.pure_epsilon.upper
             else:
                 # Twice the KL divergence stands for mu squared, which grows as a group's square.
-                cost = 2 * links**2 * model._facts(is_direct, self.draws).product.renyi_limit(1.001)
-            return log_ratio(cost, most)
+                cost = 2 * links**2 * product.renyi_limit(1.001)
+            return log_ratio(up(cost), most)
 
         def guarded(place: float) -> float:
             try:
