@@ -173,8 +173,9 @@ def start_up():
 
     flags = "--noise-multiplier 1.1 --sample-rate 0.004 --steps 10000 --delta 1e-5"
     command = [str(Path(sys.executable).with_name("leakbound")), "dpsgd", *flags.split()]
-    seconds = timed(run, *command, repeats=9)[1]
-    imports = timed(run, sys.executable, "-c", "import scipy.special, scipy.fft", repeats=9)[1]
+    scipy = [sys.executable, "-c", "import scipy.special, scipy.fft"]
+    rounds = [[timed(run, *one, repeats=1)[1] for one in (command, scipy)] for _ in range(21)]
+    seconds, imports = map(statistics.median, zip(*rounds, strict=True))
     verdict(
         f"`leakbound dpsgd` takes {seconds:.2f} s; over importing SciPy (target 2)",
         f"{seconds / imports:.2f}",
