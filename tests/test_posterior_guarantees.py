@@ -397,3 +397,10 @@ def test_the_divergence_of_a_dirichlet_keeps_its_precision(count, order):
         ) / tilt
     bounds = of(posterior.Dirichlet(prior=[count, count])).renyi(order)
     assert bounds.lower <= true <= bounds.upper <= true * 1.001
+
+
+def test_a_delta_below_what_a_polygon_resolves_is_still_answered():
+    replaced = {"neighbors": RELATIONS["replace"]}
+    group = mean(0, 1, 0.26, 1.44, 5e-19, 0).mechanism(max_rows=3, **replaced)
+    both = lb.compose(linear(1, 0.5, 3.87, 0.053, 1, 999).mechanism(**replaced), group)
+    assert lb.account(both).delta(1).upper < 1e-200

@@ -65,7 +65,7 @@ def _with_renyi(
     if needs_quadrature and bounds.upper <= usual_loss * attained():
         return bounds
     upper = by_renyi(product)
-    return at_most(bounds, upper) if bounds.lower <= upper else Bounds(attained(), upper)
+    return at_most(bounds if bounds.lower <= upper else Bounds(attained(), math.inf), upper)
 
 
 def _epsilon_of_pairs(product: Product, delta: float, tolerance: float) -> Bounds:
