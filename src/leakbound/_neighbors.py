@@ -48,6 +48,10 @@ class Neighbors:
 DEFAULT_NEIGHBORS = Neighbors.add_remove()
 
 
+def require_neighbors(value: object) -> Neighbors:
+    return _checks.instance("neighbors", value, Neighbors, "like lb.Neighbors.add_remove()")
+
+
 def neighbors_from_keys(keys: Mapping[str, Any], default: Neighbors) -> Neighbors:
     """From the keys `neighbors` and `unit`, as plans and flags spell them."""
     relation = keys.get("neighbors", default.relation)

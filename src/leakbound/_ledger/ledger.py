@@ -17,7 +17,7 @@ from leakbound._ledger.costs import cost_of, cost_of_plan, level_of
 from leakbound._levels import Amounts, Level, amounts_of, level_from_keys, level_text
 from leakbound._mechanisms.base import Mechanism, require_mechanism
 from leakbound._mechanisms.entries import describe, write_entry
-from leakbound._neighbors import DEFAULT_NEIGHBORS, Neighbors
+from leakbound._neighbors import DEFAULT_NEIGHBORS, Neighbors, require_neighbors
 
 _LONGEST_DESCRIPTION = 2000
 
@@ -64,7 +64,7 @@ class Ledger:
         if not isinstance(budget, Level):
             wanted = "a level, such as lb.ApproxDP(epsilon=3, delta=1e-5)"
             raise BadValue("budget", _checks.complaint(wanted, budget))
-        _checks.instance("neighbors", neighbors, Neighbors, "like lb.Neighbors.add_remove()")
+        require_neighbors(neighbors)
         store.create(
             as_path(path), json.dumps({"budget": vars(budget), "neighbors": vars(neighbors)})
         )

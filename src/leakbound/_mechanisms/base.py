@@ -9,7 +9,7 @@ from leakbound import _checks
 from leakbound._errors import BadArgument, NeighborMismatch
 from leakbound._levels import Amounts
 from leakbound._loss.facts import Facts
-from leakbound._neighbors import DEFAULT_NEIGHBORS, Neighbors, require_same
+from leakbound._neighbors import DEFAULT_NEIGHBORS, Neighbors, require_neighbors, require_same
 
 LEAVES: dict[str, type["Leaf"]] = {}
 """Every kind of leaf, by the name that plans use for it."""
@@ -72,7 +72,7 @@ class Leaf(Mechanism):
         LEAVES[kind] = cls
 
     def __post_init__(self) -> None:
-        _checks.instance("neighbors", self.neighbors, Neighbors, "like lb.Neighbors.add_remove()")
+        require_neighbors(self.neighbors)
 
 
 def require_mechanism(name: str, value: object) -> Mechanism:

@@ -9,7 +9,7 @@ from leakbound._errors import BadValue
 from leakbound._loss.derived_pairs import NearbyPair
 from leakbound._loss.facts import Facts
 from leakbound._mechanisms.base import Mechanism
-from leakbound._neighbors import DEFAULT_NEIGHBORS, Neighbors
+from leakbound._neighbors import DEFAULT_NEIGHBORS, Neighbors, require_neighbors
 
 MODELS: dict[str, type["Description"]] = {}
 """Every kind of model, by the name that plans use for it. Its fields are its keys there."""
@@ -61,7 +61,7 @@ class ModelDraws(Mechanism):
     max_rows: int | None = None
 
     def __post_init__(self) -> None:
-        _checks.instance("neighbors", self.neighbors, Neighbors, "like lb.Neighbors.add_remove()")
+        require_neighbors(self.neighbors)
         if self.neighbors.relation == "zero_out":
             raise BadValue("neighbors", "must be add_remove or replace for a model")
         _checks.store(self, draws=_checks.whole("draws", self.draws, least=1, most=MOST_DRAWS))

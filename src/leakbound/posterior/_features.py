@@ -80,6 +80,9 @@ class Regression(Model):
     def _size(self) -> int:
         return len(self._names()) if self.features is not None else 10
 
+    def _assumptions(self) -> list[str]:
+        return ["Regression: features and responses are clipped to their declared bounds."]
+
     def _names(self) -> list[str]:
         levels = (self.factors or {}).items()
         named = [f"{name}={plain_text(level)}" for name, own in levels for level in own]

@@ -72,7 +72,7 @@ class LinearRegression(Regression, RealResponse, kind="linear_regression"):
         return Facts(pairs=((RegressionPair(enclose(count).lower, z, replace), draws),))
 
     def _assumptions(self) -> list[str]:
-        own = ["Regression: features and responses are clipped to their declared bounds."]
+        own = super()._assumptions()
         return own + (
             [f"There are at most {self.total_rows:,} records."] if self.total_rows else []
         )

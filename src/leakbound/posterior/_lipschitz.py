@@ -82,9 +82,6 @@ class LipschitzRegression(Regression):
     def _distance(self) -> float:
         return self.total_variation or 0.0
 
-    def _assumptions(self) -> list[str]:
-        return ["Regression: features and responses are clipped to their declared bounds."]
-
     def _scaled(self, strength: float) -> Self:
         return replace(
             self, **lipschitz_scales(self, strength, float(self._slope), self._information)

@@ -17,7 +17,7 @@ from leakbound._levels import Level
 from leakbound._mechanisms.base import Mechanism
 from leakbound._mechanisms.gaussian import Gaussian
 from leakbound._mechanisms.laplace import Laplace
-from leakbound._neighbors import DEFAULT_NEIGHBORS, Neighbors
+from leakbound._neighbors import DEFAULT_NEIGHBORS, Neighbors, require_neighbors
 from leakbound._noise.continuous import Shape, with_noise
 from leakbound._numerics.bounds import enclose, enclose_root
 from leakbound._numerics.rounding import UNIT, Floats
@@ -77,7 +77,7 @@ def matrix_sensitivity(
     >>> release.matrix_sensitivity([[1, 1], [3, 0], [0, 1]]).l1
     4.0
     """
-    _checks.instance("neighbors", neighbors, Neighbors, "like lb.Neighbors.add_remove()")
+    require_neighbors(neighbors)
     entries = np.array(read_matrix("matrix", matrix))
     peak = float(np.abs(entries).max())
     is_exact = peak < 2**19 and bool((entries == entries.round()).all())

@@ -9,7 +9,7 @@ from leakbound._errors import BadData, BadValue
 from leakbound._keys import Keys, given_keys
 from leakbound._ledger.ledger import Ledger
 from leakbound._levels import Level
-from leakbound._neighbors import DEFAULT_NEIGHBORS, Neighbors
+from leakbound._neighbors import DEFAULT_NEIGHBORS, Neighbors, require_neighbors
 from leakbound._tables.columns import Column, Reading, as_source
 from leakbound.release._design import Design
 from leakbound.release._query import Query
@@ -48,7 +48,7 @@ class Table:
         multiline_cells: bool = False,
     ) -> None:
         source = as_source("source", source)
-        _checks.instance("neighbors", neighbors, Neighbors, "like lb.Neighbors.add_remove()")
+        require_neighbors(neighbors)
         if neighbors.relation == "zero_out":
             raise BadValue("neighbors", "must be add_remove or replace for a table")
         if neighbors.unit == "row" and unit_column is not None:
