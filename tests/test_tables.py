@@ -375,3 +375,11 @@ def test_a_formula_with_no_value_is_refused(saved):
     book.save(file)
     with pytest.raises(lb.LeakboundError, match="line 2, column 'x': has a formula"):
         read(saved(file.getvalue()))
+
+
+def test_a_suggestion_never_comes_from_a_record(saved):
+    with pytest.raises(lb.LeakboundError, match="has no column 'income'") as caught:
+        counted(saved("note\nfine\nlow income, no job\n"), by={"income": [1]})
+    assert "low income" not in str(caught.value)
+    with pytest.raises(lb.LeakboundError, match="did you mean 'incme'"):
+        counted(saved("Survey\nsite,incme\n1,1\n"), by={"site": [1], "income": [1]})

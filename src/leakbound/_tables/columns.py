@@ -179,9 +179,16 @@ def find_header(
         if may_be_title and any(len(best_split(at)[1]) > 1 for at in range(len(lines[:2]))):
             raise BadData(f"line {lines[0][0]}: could be a title or the header; give `header_line`")
         return lines_from[skipped], way
-    likeliest = next((at for at, size in enumerate(sizes) if size > 1), 0)
+    # The error may quote this line, so a later one must have some of the names. One that has them
+    # all was just refused as a possible record.
+    partial = [
+        cells for _, cells in splits[1:] if set() < wanted & set(map(_folded, cells)) < wanted
+    ]
+    likeliest = (
+        splits[0][1] if wanted & set(map(_folded, splits[0][1])) or not partial else partial[0]
+    )
     try:
-        find_columns(splits[likeliest][1], columns)
+        find_columns(likeliest, columns)
     except BadData as error:
         raise BadData(f"{error} If the header is further down, give `header_line`") from None
     raise BadData("has lines above its header that may be records; give `header_line`")
