@@ -10,7 +10,10 @@ import pytest
 
 import leakbound as lb
 from leakbound import release
+from leakbound._data.backends.duckdb.backend import open_beside
+from leakbound._data.columns import Column, Reading
 from leakbound._data.scratch import scratch_folder
+from leakbound._data.source import open_table
 
 BUSY = """
 import signal, sys, threading
@@ -81,3 +84,12 @@ def test_a_missing_tmpdir_is_refused_before_the_charge(tmp_path, monkeypatch):
             [release.Count(name="n")], cost=cost, ledger=ledger, name="a"
         )
     assert ledger.charges == ()
+
+
+def test_a_session_beside_a_database_has_none_of_its_tables():
+    with open_table({"x": [1, 2]}, [Column("x", "number")], Reading()) as database:
+        names = "SELECT table_name FROM information_schema.tables"
+        assert database.rows(names)
+        with open_beside(database) as beside:
+            assert beside.rows(names) == []
+            assert beside.rows("SELECT current_setting('TimeZone')") == [("UTC",)]

@@ -1,18 +1,17 @@
 """All that follows the noisy aggregates, such as ratios, HAVING, ORDER BY and LIMIT.
 
-It runs in a DuckDB of its own, which holds only released values and public tables.
+It runs in a DuckDB session of its own, which holds only released values and public tables.
 """
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from datetime import date, datetime
 from typing import Any
 
 import numpy as np
 
 from leakbound._core.errors import BadArgument
-from leakbound._data.backends.duckdb.backend import DuckDBBackend, open_database
+from leakbound._data.backends.duckdb.backend import DuckDBBackend
 from leakbound._data.columns import MEASURES, Reading
 from leakbound._data.several import Request
 from leakbound.release._results.answer import Answer, Row
@@ -75,22 +74,22 @@ class PostProcessing:
         self._noisy, self.requests = writer.noisy, writer.scans.requests()
         self._select, self._tables = select, writer.scans.tables
 
-    @contextmanager
-    def prepared(
-        self, public: Sequence[list[tuple[Any, ...]]], aggregations: Sequence[Aggregation]
-    ) -> Iterator[DuckDBBackend]:
+    def prepare(
+        self,
+        database: DuckDBBackend,
+        public: Sequence[list[tuple[Any, ...]]],
+        aggregations: Sequence[Aggregation],
+    ) -> None:
         """`public` has the rows of each request. The SQL is tried, so that it cannot fail later."""
         self._lengths = dict(zip(self._tables, map(len, public), strict=True))
         fewest = [sum(map(_fewest_groups, own.measured)) for own in aggregations]
         if self._sizes(aggregations, fewest).is_too_large:
             raise BadArgument(TOO_MANY)
-        with open_database() as database:
-            for request, rows in zip(self.requests, public, strict=True):
-                _create(database, request.relation, _public_columns(request, rows), len(rows))
-            for name, wanted in self._noisy.values():
-                _create(database, name, {own: (type, []) for (_, type), own in wanted.items()}, 0)
-            database.rows(self._sql)
-            yield database
+        for request, rows in zip(self.requests, public, strict=True):
+            _create(database, request.relation, _public_columns(request, rows), len(rows))
+        for name, wanted in self._noisy.values():
+            _create(database, name, {own: (type, []) for (_, type), own in wanted.items()}, 0)
+        database.rows(self._sql)
 
     def table(
         self,

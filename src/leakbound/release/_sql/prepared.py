@@ -16,6 +16,7 @@ from leakbound._core.fields import Keys, given_keys
 from leakbound._core.levels import ApproxDP, Cost, PureDP
 from leakbound._core.neighbors import Neighbors
 from leakbound._data.backends.base import Backend
+from leakbound._data.backends.duckdb.backend import open_beside
 from leakbound._data.cells import CLEAN
 from leakbound._data.several import Request, load_all, open_engine_of, schema_of
 from leakbound._data.stored import TableSchema
@@ -155,7 +156,8 @@ class _Release(PreparedRelease):
         _require_delta(self._aggregations, query.cost)
         self._after = PostProcessing(result, catalog)
         self._public = [self._whole(request) for request in self._after.requests]
-        self._local = stack.enter_context(self._after.prepared(self._public, self._aggregations))
+        self._local = stack.enter_context(open_beside(backend))
+        self._after.prepare(self._local, self._public, self._aggregations)
         first = next(iter(query.tables.values()))
         unit = self._aggregations[0].scope.unit
         data = PrivateData(first.location, first.reading, query.neighbors, unit, None)

@@ -248,6 +248,22 @@ def open_database() -> Iterator[DuckDBBackend]:
             yield DuckDBBackend(connection, Path(folder))
 
 
+@contextmanager
+def open_beside(backend: Backend) -> Iterator[DuckDBBackend]:
+    """A database that has none of this one's relations.
+
+    All of ours are temporary, and so belong to one connection. A second connection opens in a
+    tenth of the time that a second database takes.
+    """
+    if isinstance(backend, DuckDBBackend):
+        with closing(backend.connection.cursor()) as connection:
+            connection.execute(_SESSION)
+            yield DuckDBBackend(connection, backend.scratch)
+    else:
+        with open_database() as database:
+            yield database
+
+
 def quoted(text: str) -> str:
     """A string literal."""
     return DuckDBBackend.dialect.literal(text)
