@@ -1,6 +1,6 @@
-"""Floating-point randomness for synthetic records, which are made from what is already public.
+"""Floating-point randomness, for what may be public: synthetic records, or a random direction.
 
-Its low bits show how a number was computed, so nothing that protects data may use it.
+Its low bits show how a number was computed, so no guarantee may rest on it.
 """
 
 import numpy as np

@@ -1,1 +1,1 @@
-"""Local differential privacy: randomizers, and frequency estimation from their reports."""
+"""Local differential privacy: randomizers, and estimates from their reports."""

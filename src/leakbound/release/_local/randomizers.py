@@ -1,10 +1,8 @@
 """Local differential privacy: randomized response and optimized unary encoding."""
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from fractions import Fraction
 from functools import cached_property
 from typing import Any
 
@@ -13,28 +11,20 @@ from numpy.typing import ArrayLike
 
 from leakbound._core import checks
 from leakbound._core.errors import BadValue
-from leakbound._core.neighbors import Neighbors
 from leakbound._mechanisms.base import Mechanism
 from leakbound._mechanisms.basic.randomized_response import RandomizedResponse
-from leakbound._mechanisms.basic.shuffled_reports import ShuffledReports
-from leakbound._noise.uniform import Flags, Integers, exp_between, integers_below
+from leakbound._noise.uniform import Flags, Integers, integers_below
 from leakbound.release._local.frequencies import estimate_counts
+from leakbound.release._local.protocol import OUTCOMES, LocalProtocol, coins
 from leakbound.release._results.answer import Row
-
-_OUTCOMES = 2**62
-"""Every probability is a whole number of these, rounded towards more noise."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class _LocalProtocol(ABC):
-    epsilon: float
+class _FrequencyProtocol(LocalProtocol):
     categories: Sequence[Any]
-    neighbors: Neighbors = Neighbors.replace()  # noqa: RUF009
 
     def __post_init__(self) -> None:
-        epsilon = checks.positive("epsilon", self.epsilon)
-        if not 1e-6 <= epsilon <= 700:
-            raise BadValue("epsilon", checks.complaint("a number from 1e-6 to 700", self.epsilon))
+        super().__post_init__()
         given = self.categories
         listed = () if isinstance(given, str) or not isinstance(given, Iterable) else tuple(given)
         if not all(isinstance(one, Hashable) for one in listed) or not 1 < len(set(listed)) == len(
@@ -43,38 +33,7 @@ class _LocalProtocol(ABC):
             raise BadValue(
                 "categories", checks.complaint("a list of two or more different values", given)
             )
-        checks.instance("neighbors", self.neighbors, Neighbors, "like lb.Neighbors.replace()")
-        if self.neighbors.relation != "replace":
-            raise BadValue(
-                "neighbors", "must be replace: a report hides an answer, not taking part"
-            )
-        checks.store(self, epsilon=epsilon, categories=listed)
-
-    @property
-    @abstractmethod
-    def mechanism(self) -> Mechanism:
-        """What one report of each person leaks. Further reports of theirs compose."""
-
-    def shuffled(self, *, reports: int) -> Mechanism:
-        """Amplification by shuffling: what is leaked if the reports come in a secret random order.
-
-        It holds against whoever sees only the shuffled reports, or what `estimate` makes of them.
-
-        Args:
-            reports: The least number of honest reports that are shuffled together.
-        """
-        return ShuffledReports(
-            epsilon=self.epsilon,
-            reports=reports,
-            categories=len(self.categories) if isinstance(self, LocalResponse) else None,
-            neighbors=self.neighbors,
-        )
-
-    @cached_property
-    def _odds(self) -> Fraction:
-        """Just under exp(epsilon), for the float and for the decimal."""
-        epsilon = min(Fraction(self.epsilon), checks.as_typed(self.epsilon))
-        return 1 / Fraction(exp_between(epsilon, epsilon, digits=40)[1])
+        checks.store(self, categories=listed)
 
     def _indices(self, name: str, values: Iterable[Any]) -> Integers:
         if isinstance(values, str) or not isinstance(values, Iterable):
@@ -95,12 +54,8 @@ class _LocalProtocol(ABC):
         )
 
 
-def _coins(outcomes: int, size: int) -> Flags:
-    return integers_below(_OUTCOMES, size) < outcomes
-
-
 @dataclass(frozen=True, kw_only=True)
-class LocalResponse(_LocalProtocol):
+class LocalResponse(_FrequencyProtocol):
     """k-ary randomized response, for local DP: a report is one category, most often the true one.
 
     It is the better protocol for up to 3 exp(epsilon) + 2 categories. See Warner (1965), and Wang,
@@ -124,10 +79,14 @@ class LocalResponse(_LocalProtocol):
         count = len(self.categories)
         return RandomizedResponse(epsilon=self.epsilon, categories=count, neighbors=self.neighbors)
 
+    @property
+    def _responses(self) -> int:
+        return len(self.categories)
+
     @cached_property
     def _lies(self) -> int:
         others = len(self.categories) - 1
-        return math.ceil(_OUTCOMES * others / (self._odds + others))
+        return math.ceil(OUTCOMES * others / (self._odds() + others))
 
     def randomize(self, values: Iterable[Any]) -> list[Any]:
         """Apply the local randomizer to each value independently.
@@ -139,7 +98,7 @@ class LocalResponse(_LocalProtocol):
             One category for each value.
         """
         truth, count = self._indices("values", values), len(self.categories)
-        moves = (1 + integers_below(count - 1, len(truth))) * _coins(self._lies, len(truth))
+        moves = (1 + integers_below(count - 1, len(truth))) * coins(self._lies, len(truth))
         return [self.categories[at] for at in ((truth + moves) % count).tolist()]
 
     def estimate(self, reports: Iterable[Any]) -> tuple[Row, ...]:
@@ -154,7 +113,7 @@ class LocalResponse(_LocalProtocol):
         indices, count, lie = (
             self._indices("reports", reports),
             len(self.categories),
-            self._lies / _OUTCOMES,
+            self._lies / OUTCOMES,
         )
         return self._rows(
             np.bincount(indices, minlength=count), len(indices), 1 - lie, lie / (count - 1)
@@ -162,7 +121,7 @@ class LocalResponse(_LocalProtocol):
 
 
 @dataclass(frozen=True, kw_only=True)
-class LocalUnary(_LocalProtocol):
+class LocalUnary(_FrequencyProtocol):
     """Optimized unary encoding, for local DP: a report is a noisy bit for each category.
 
     The true category's bit is a fair coin. It is the better protocol for more than 3 exp(epsilon) +
@@ -179,12 +138,12 @@ class LocalUnary(_LocalProtocol):
     @property
     def mechanism(self) -> Mechanism:
         # Half of all reports say nothing either way, as with exp(epsilon) + 3 categories.
-        count = min(math.floor(self._odds) + 3, 2**53)
+        count = min(math.floor(self._odds()) + 3, 2**53)
         return RandomizedResponse(epsilon=self.epsilon, categories=count, neighbors=self.neighbors)
 
     @cached_property
     def _false_hits(self) -> int:
-        return math.ceil(_OUTCOMES / (self._odds + 1))
+        return math.ceil(OUTCOMES / (self._odds() + 1))
 
     def randomize(self, values: Iterable[Any]) -> Flags:
         """Apply the local randomizer to each value independently.
@@ -198,8 +157,8 @@ class LocalUnary(_LocalProtocol):
         truth, count = self._indices("values", values), len(self.categories)
         bits = np.empty((len(truth), count), dtype=bool)
         for at in range(count):
-            bits[:, at] = _coins(self._false_hits, len(truth))
-        bits[np.arange(len(truth)), truth] = _coins(_OUTCOMES // 2, len(truth))
+            bits[:, at] = coins(self._false_hits, len(truth))
+        bits[np.arange(len(truth)), truth] = coins(OUTCOMES // 2, len(truth))
         return bits
 
     def estimate(self, reports: ArrayLike) -> tuple[Row, ...]:
@@ -218,4 +177,4 @@ class LocalUnary(_LocalProtocol):
             bits = np.zeros(0)
         if bits.shape[1:] != (count,) or not ((bits == 0) | (bits == 1)).all():
             raise BadValue("reports", f"must have a row of {count} bits for each person")
-        return self._rows((bits == 1).sum(axis=0), len(bits), 0.5, self._false_hits / _OUTCOMES)
+        return self._rows((bits == 1).sum(axis=0), len(bits), 0.5, self._false_hits / OUTCOMES)
