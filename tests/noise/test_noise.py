@@ -7,6 +7,7 @@ from fractions import Fraction
 import mpmath as mp
 import numpy as np
 import pytest
+from flint import arb, ctx
 from scipy import stats
 
 import leakbound as lb
@@ -14,10 +15,10 @@ from leakbound import _kernel, release
 from leakbound._mechanisms.basic.discrete_gaussian import discrete_gaussian_pair
 from leakbound._mechanisms.basic.discrete_laplace import discrete_laplace_pair
 from leakbound._noise import uniform
-from leakbound._noise.cauchy import rounded_cauchy
 from leakbound._noise.continuous import rounded_normal, with_noise
 from leakbound._noise.discrete import choose, discrete_gaussian, discrete_laplace
 from leakbound._noise.rejection import draw
+from leakbound._noise.student import rounded_student
 
 pytestmark = pytest.mark.usefixtures("seeded_noise")
 
@@ -113,14 +114,15 @@ def test_the_exponential_mechanism(draws):
     assert_fits(drawn, range(5), weights / weights.sum())
 
 
-def test_cauchy():
-    def scale(digits):
-        doubt = Fraction(1, 2 ** (digits - 30))
-        return Fraction(5, 2) - doubt, Fraction(5, 2) + doubt
+@pytest.mark.parametrize("degrees", [1, 3])
+def test_students_t(degrees):
+    def scale():
+        # The first precision settles few draws.
+        return arb(2.5, 2.0 ** (127 - ctx.prec))
 
-    z = np.arange(-50, 51)
-    probabilities = stats.cauchy.cdf(z + 0.5, scale=2.5) - stats.cauchy.cdf(z - 0.5, scale=2.5)
-    assert_fits([rounded_cauchy(scale) for _ in range(2000)], z, probabilities)
+    z, law = np.arange(-50, 51), stats.t(degrees, scale=2.5)
+    drawn = [rounded_student(scale, degrees) for _ in range(2000)]
+    assert_fits(drawn, z, law.cdf(z + 0.5) - law.cdf(z - 0.5))
 
 
 @pytest.mark.parametrize(

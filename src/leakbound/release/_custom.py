@@ -25,7 +25,7 @@ from leakbound._numerics.rounding import UNIT, Floats
 from leakbound.release._measure.linear.sensitivity import column_spread
 from leakbound.release._measure.linear.weights import read_matrix
 from leakbound.release._measure.measurements import SIGNIFICANCE
-from leakbound.release._measure.smooth_sensitivity import leading_gaps
+from leakbound.release._measure.smooth_sensitivity import OrderStatistics, Ranks, checked_trim
 
 
 def private_numbers(name: str, values: ArrayLike) -> Floats:
@@ -119,49 +119,76 @@ def matrix_sensitivity(
     )
 
 
-def smooth_sensitivity(values: ArrayLike, *, clip: tuple[float, float], beta: float) -> float:
-    """The beta-smooth sensitivity of the lower median, when one value is replaced.
+def smooth_sensitivity(
+    values: ArrayLike,
+    *,
+    clip: tuple[float, float],
+    beta: float,
+    level: float | None = None,
+    trim: float | None = None,
+) -> float:
+    """The beta-smooth sensitivity of a quantile or a trimmed mean, when one value is replaced.
 
-    It depends on the data: never publish it. `SmoothMedian` releases the median with it. See
-    Nissim, Raskhodnikova and Smith (2007), "Smooth Sensitivity and Sampling in Private Data
-    Analysis".
+    It depends on the data: never publish it. `SmoothQuantiles` and `TrimmedMean` make releases with
+    it. See Nissim, Raskhodnikova and Smith (2007), "Smooth Sensitivity and Sampling in Private Data
+    Analysis", and Bun and Steinke (2019), "Average-Case Averages".
 
     Args:
         values: The private numbers, with no NaN.
         clip: The public range (low, high) to which values are clipped.
         beta: The smoothness: the result changes by a factor of at most exp(beta) between
             neighboring data sets.
+        level: The quantile's probability. By default it is the lower median.
+        trim: In its place, the share of values that a trimmed mean leaves out at each end.
+
+    >>> from leakbound import release
+    >>> round(release.smooth_sensitivity([1, 4, 5, 7, 9], clip=(0, 10), beta=0.5, trim=0.2), 9)
+    2.0
     """
-    clip, beta = checks.interval("clip", clip), checks.positive("beta", beta)
-    points, counts = np.unique(_clipped(values, clip), return_counts=True)
-    _, gaps = leading_gaps(points.tolist(), counts.tolist(), clip, beta)
-    return max((width * math.exp(-beta * steps) for width, steps in gaps), default=0.0)
+    beta, (ordered, ranks) = checks.positive("beta", beta), _ordered(values, clip, level, trim)
+    sizes = (width * math.exp(-beta * steps) for width, steps in ordered.leading_gaps(ranks, beta))
+    return max(sizes, default=0.0) / ranks.count
 
 
-def local_sensitivity(values: ArrayLike, *, clip: tuple[float, float]) -> float:
-    """The local sensitivity of the lower median: how far replacing one value can move it.
+def local_sensitivity(
+    values: ArrayLike,
+    *,
+    clip: tuple[float, float],
+    level: float | None = None,
+    trim: float | None = None,
+) -> float:
+    """The local sensitivity of a quantile or a trimmed mean: how far one replacement can move it.
 
     It leaks, even as the scale of noise: never publish it or use it so.
 
     Args:
         values: The private numbers, with no NaN.
         clip: The public range (low, high) to which values are clipped.
+        level: The quantile's probability. By default it is the lower median.
+        trim: In its place, the share of values that a trimmed mean leaves out at each end.
 
     >>> from leakbound import release
     >>> release.local_sensitivity([1, 4, 5, 7, 9], clip=(0, 10))
     2.0
     """
-    clip = checks.interval("clip", clip)
-    ranked = np.concatenate([clip[:1], np.sort(_clipped(values, clip)), clip[1:]])
-    middle = (len(ranked) - 1) // 2
-    return float(np.diff(ranked[max(middle - 1, 0) : middle + 2]).max())
+    ordered, ranks = _ordered(values, clip, level, trim)
+    return ordered.local_gap(ranks) / ranks.count
 
 
-def _clipped(values: ArrayLike, clip: tuple[float, float]) -> Floats:
-    numbers = private_numbers("values", values).ravel()
+def _ordered(
+    values: ArrayLike, clip: tuple[float, float], level: float | None, trim: float | None
+) -> tuple[OrderStatistics, Ranks]:
+    clip, numbers = checks.interval("clip", clip), private_numbers("values", values).ravel()
     if np.isnan(numbers).any():
         raise BadValue("values", "must have no NaN; put a default in its place")
-    return numbers.clip(*clip)
+    if trim is None:
+        level = 0.5 if level is None else checks.probability("level", level)
+        ranks = Ranks.of_quantile(level, len(numbers))
+    elif level is None:
+        ranks = Ranks.of_trimmed(checked_trim(trim), len(numbers))
+    else:
+        raise BadValue("trim", "is for a trimmed mean, and level for a quantile; give only one")
+    return OrderStatistics(*np.unique(numbers.clip(*clip), return_counts=True), clip), ranks
 
 
 class _RealNoise:
