@@ -54,6 +54,7 @@ nav:
       - SQL: docs/sql.md
       - Consistent tables: docs/consistent.md
       - Statistics: docs/release.md
+      - Local DP: docs/local.md
       - Synthetic data: docs/synthetic.md
       - Tables: docs/tables.md
       - Spark and PostgreSQL: docs/engines.md
@@ -66,6 +67,9 @@ nav:
       - Commands and compatibility: docs/reference.md
       - Glossary: docs/glossary.md
       - Examples: examples/README.md
+  - The papers:
+      - Sensitivity: docs/papers/sensitivity.md
+      - Posterior sampling: docs/papers/posterior-sampling.md
   - API reference:
       - leakbound: docs/api/leakbound.md
       - release: docs/api/release.md

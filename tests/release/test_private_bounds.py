@@ -308,8 +308,6 @@ def test_a_pool_pays_for_private_keys_with_no_bounds(tmp_path, seeded_noise):
 
 
 def test_what_still_needs_its_bounds():
-    with pytest.raises(ValueError, match="clip is missing"):
-        release.SmoothMedian(name="q", column="x", default=0)
     with pytest.raises(ValueError, match="by is missing"):
         release.TopK(name="q", k=3)
 

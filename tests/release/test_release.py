@@ -8,7 +8,6 @@ import pytest
 from scipy import stats
 
 import leakbound as lb
-from exact import workload_of
 from leakbound import release
 from leakbound._accounting.guarantee import guarantee_facts
 from leakbound.release._measure import measurements
@@ -187,20 +186,6 @@ def test_a_quantile_follows_the_exponential_mechanism(publish):
     seen = np.bincount(values(publish(table, query)).astype(int), minlength=5)
     weights = np.exp(-np.array([0, 0.5, 1.5, 1.5, 4.5]) / (2 * 0.75))
     assert stats.chisquare(seen, 2000 * weights / weights.sum()).pvalue > 1e-3
-
-
-def test_the_smooth_median_has_cauchy_noise_of_its_smooth_sensitivity(seeded_noise):
-    x = np.array([300, 480, 495, 500, 500, 503, 520, 700, 900] * 9)
-    query = release.SmoothMedian(name="q", column="x", clip=(0, 1000), default=0, resolution=0.05)
-    (law,) = workload_of(
-        release.Table("unread", neighbors=REPLACE, dataset_size=81), [query], lb.PureDP(epsilon=1)
-    ).laws.values()
-    counts = dict(
-        zip(*(part.tolist() for part in np.unique(20 * x, return_counts=True)), strict=True)
-    )
-    drawn = np.array([law.draw([counts])[0] for _ in range(500)]) / 20
-    scale = 2 * release.smooth_sensitivity(x, clip=(0, 1000), beta=0.5)
-    assert stats.kstest(drawn, stats.cauchy(500, scale).cdf).pvalue > 1e-3
 
 
 @pytest.mark.parametrize("x", [[7] * 1000, [7] * 800 + list(range(200)), [0] * 800 + [9] * 200])

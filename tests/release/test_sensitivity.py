@@ -354,26 +354,3 @@ def test_the_sensitivity_of_a_matrix():
         found = release.matrix_sensitivity(matrix, neighbors=neighbors)
         for ours, norm in ((found.l1, 1), (found.l2, 2)):
             assert 1 <= ours / np.linalg.norm(moves, norm, axis=1).max() < 1 + 1e-13
-
-
-@pytest.mark.parametrize("size", range(5))
-def test_local_and_smooth_sensitivity_against_brute_force(size):
-    tables = list(itertools.combinations_with_replacement(range(5), size))
-
-    def median(table):
-        return table[(size - 1) // 2] if size else 0
-
-    def distance(first, second):
-        return (Counter(first) - Counter(second)).total()
-
-    local = {
-        table: max(
-            (abs(median(table) - median(other)) for other in tables if distance(table, other) == 1),
-            default=4,
-        )
-        for table in tables
-    }
-    for table in tables:
-        assert release.local_sensitivity(table, clip=(0, 4)) == local[table]
-        smooth = max(local[other] * math.exp(-0.7 * distance(table, other)) for other in tables)
-        assert release.smooth_sensitivity(table, clip=(0, 4), beta=0.7) == pytest.approx(smooth)

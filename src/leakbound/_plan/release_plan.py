@@ -45,7 +45,9 @@ QUERIES: dict[str, type[release.Query]] = {
     "quantiles": release.Quantiles,
     "regression": release.Regression,
     "smooth_median": release.SmoothMedian,
+    "smooth_quantiles": release.SmoothQuantiles,
     "synthetic": release.Synthetic,
+    "trimmed_mean": release.TrimmedMean,
 }
 """Every kind of query that a plan can name, besides the models. A new one gets a line here."""
 

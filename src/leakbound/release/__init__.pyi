@@ -8,6 +8,7 @@ from ._custom import (
     smooth_sensitivity as smooth_sensitivity,
 )
 from ._database import Database as Database
+from ._local.means import LocalMean as LocalMean, LocalVectorMean as LocalVectorMean
 from ._local.randomizers import LocalResponse as LocalResponse, LocalUnary as LocalUnary
 from ._queries.base import Query as Query
 from ._queries.counts import (
@@ -19,7 +20,12 @@ from ._queries.counts import (
 from ._queries.linear import Linear as Linear
 from ._queries.moments import Mean as Mean, Sum as Sum, Variance as Variance
 from ._queries.posterior import Posterior as Posterior
-from ._queries.quantiles import Quantiles as Quantiles, SmoothMedian as SmoothMedian
+from ._queries.quantiles import Quantiles as Quantiles
+from ._queries.smooth import (
+    SmoothMedian as SmoothMedian,
+    SmoothQuantiles as SmoothQuantiles,
+    TrimmedMean as TrimmedMean,
+)
 from ._queries.synthetic import Synthetic as Synthetic
 from ._queries.top_k import TopK as TopK
 from ._regression.query import Regression as Regression

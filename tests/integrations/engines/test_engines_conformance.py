@@ -80,6 +80,8 @@ def every_query(has_units):
     add(release.Linear, sites, matrix=[[1, 1, 0, -1]])
     if not has_units:
         add(release.SmoothMedian, {}, column=X, clip=(0, 10), default=1)
+        add(release.SmoothQuantiles, {}, column=X, clip=(-4, 10), levels=[0.1, 0.9], default=1)
+        add(release.TrimmedMean, {}, column=X, clip=(0, 10), resolution=1e-8, default=1)
         add(release.TopK, sites, k=2)
         # These have their own references, in other files.
         assert {query._kind for query in queries} == set(QUERIES) - {
@@ -103,6 +105,20 @@ def test_every_aggregate_is_the_references(engine, neighbors, records, stored):
     for statistic, numbers in found.items():
         assert numbers == reference(clean, statistic, lots(statistic.scope)), statistic
     assert sum(map(bool, found.values())) > 50
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_smooth_sensitivity_with_no_clip(engine, stored, tmp_path):
+    place = stored(engine, pa.table({"x": [-3.5, None, 2.0, 7.25, 40.0, 90.0, 1e3]}))
+    shared = {"column": "x", "default": 1}
+    queries = release.TrimmedMean(trim=0.3, **shared), release.SmoothMedian(**shared)
+    table = release.Table(**place, neighbors=ROWS, dataset_size=7)
+    cost = lb.PureDP(epsilon=1e6)
+    ledger = lb.Ledger.create(tmp_path / "smooth.db", budget=cost, neighbors=ROWS)
+    result = table.release(queries, cost=cost, ledger=ledger)
+    assert [one.rows[0].value for one in result.queries.values()] == pytest.approx(
+        [49.25 / 3, 7.25], abs=0.3
+    )
 
 
 @pytest.mark.parametrize("engine", ENGINES)

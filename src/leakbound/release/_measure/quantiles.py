@@ -1,4 +1,4 @@
-"""Quantiles by the exponential mechanism, and the median by smooth sensitivity."""
+"""Quantiles by the exponential mechanism."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -10,22 +10,16 @@ from typing import Any
 import numpy as np
 
 from leakbound._core import checks
-from leakbound._core.levels import PureDP
 from leakbound._mechanisms.basic.bounded_range import BoundedRange
-from leakbound._mechanisms.basic.declared import Declared
-from leakbound._noise.cauchy import rounded_cauchy
 from leakbound._noise.discrete import choose
 from leakbound._noise.selection import choose_in_runs
-from leakbound._noise.uniform import exp_between, integers_below
+from leakbound._noise.uniform import integers_below
 from leakbound._numerics.bounds import enclose, enclose_root
 from leakbound.release._measure.measurements import SIGNIFICANCE, BudgetShare, Law, Measurement
-from leakbound.release._measure.smooth_sensitivity import leading_gaps
 from leakbound.release._statistics.sensitivity import SensitivityBound
 from leakbound.release._statistics.statistics import Bins
 
 _MOST_LISTED = 10**5
-_LEAST_SENSITIVITY = Fraction(1, 2**20)
-"""In steps of the grid. A floor is itself smooth, and keeps the exact numbers short."""
 
 
 @dataclass(frozen=True)
@@ -124,55 +118,3 @@ class ExponentialMechanism(Law):
     def error(self, significance: float = SIGNIFICANCE) -> float:
         """In rows. It holds for all levels at once, and so still after they are sorted."""
         return (self.scale or 0) * math.log(self._size * len(self._levels) / significance)
-
-
-@dataclass(frozen=True)
-class SmoothMeasurement(Measurement):
-    statistic: Bins
-
-    @property
-    def leaks(self) -> bool:
-        return True
-
-    def law(self, share: BudgetShare) -> Law:
-        return _SmoothMedian(self.statistic.bins.size, share)
-
-
-class _SmoothMedian(Law):
-    """The median plus 2 S / epsilon times Cauchy noise, for the (epsilon / 2)-smooth sensitivity S.
-
-    S depends on the data, so the scale is never shown.
-    """
-
-    distribution = "Cauchy, scaled by smooth sensitivity"
-
-    def __init__(self, size: int, share: BudgetShare) -> None:
-        exact = enclose(share.amount) if share.family == "laplace" else enclose_root(share.amount)
-        self._top, self._epsilon = size - 1, checks.positive("epsilon", exact.lower)
-        self.mechanism = Declared(PureDP(epsilon=exact.lower), neighbors=share.neighbors)
-
-    def draw(self, exact: Sequence[Any]) -> list[Any]:
-        ((counts,), beta) = exact, Fraction(self._epsilon) / 2
-        points = sorted(counts)
-        median, gaps = leading_gaps(
-            points, [counts[at] for at in points], (0, self._top), float(beta)
-        )
-        gaps = [(width, steps) for width, steps in gaps if math.log(width) - steps * beta > -20]
-
-        def scale(digits: int) -> tuple[Fraction, Fraction]:
-            ends = [
-                [
-                    int(width) * Fraction(end)
-                    for end in exp_between(steps * beta, steps * beta, digits)
-                ]
-                for width, steps in gaps
-            ]
-            low, high = (max([_LEAST_SENSITIVITY, *(end[side] for end in ends)]) for side in (0, 1))
-            return low / beta, high / beta
-
-        return [min(max(int(median) + rounded_cauchy(scale), 0), self._top)]
-
-    @property
-    def noise_level(self) -> float:
-        """The Cauchy scale per unit of smooth sensitivity, which is its public factor."""
-        return 2 / self._epsilon

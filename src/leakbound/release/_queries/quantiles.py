@@ -1,14 +1,13 @@
-"""Quantile queries: by the exponential mechanism, or the median by smooth sensitivity."""
+"""Quantiles by the exponential mechanism."""
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
 
 from leakbound._core import checks
-from leakbound._core.errors import BadArgument, BadValue
+from leakbound._core.errors import BadValue
 from leakbound.release._measure.private_bounds.ranks import CappedQuantiles
-from leakbound.release._measure.quantiles import QuantileMeasurement, SmoothMeasurement
+from leakbound.release._measure.quantiles import QuantileMeasurement
 from leakbound.release._queries.base import ClippedQuery, Labels, Measured, Part
 from leakbound.release._results.answer import Row
 from leakbound.release._statistics.capped import Capped
@@ -121,54 +120,3 @@ class Quantiles(_GridQuery, kind="quantiles"):
 
     def _notes(self) -> list[str]:
         return [*super()._notes(), "The rank error counts rows by their rounded values.", _IF_EMPTY]
-
-
-@dataclass(frozen=True, kw_only=True)
-class SmoothMedian(_GridQuery, kind="smooth_median"):
-    """The lower median, with Cauchy noise that is scaled by its smooth sensitivity.
-
-    The noise shrinks where the data crowd around the median. There is no confidence interval, since
-    its width would leak. The table needs replace neighbors, and one value for each of its
-    `dataset_size` privacy units. See Nissim, Raskhodnikova and Smith (2007), "Smooth Sensitivity
-    and Sampling in Private Data Analysis".
-
-    Args:
-        column: The column of numbers.
-        clip: The public range (low, high) to which values are clipped.
-        default: What stands in for a missing value. It is required.
-        resolution: The spacing of the grid to which values are rounded. By default a round number
-            that cuts `clip` into at most 2,000 steps.
-        name: Its name in the result.
-        where: Not allowed.
-        by: Not allowed.
-        max_groups: Not needed.
-        max_rows: 1, if the privacy unit is not a row.
-        weight: Its share of the release's cost.
-        bias_weight: A further share, for measuring what the bounds removed.
-        bias_reach: How many times its bound a unit's loss counts there.
-    """
-
-    _has_intervals: ClassVar[bool] = False
-    _chooses_bounds: ClassVar[bool] = False
-
-    def __post_init__(self) -> None:
-        if self.clip is None:
-            raise BadValue("clip", 'is missing; give the range of the values, or use "quantiles"')
-        super().__post_init__()
-
-    def _parts(self, rows: Statistic) -> list[Part]:
-        if not rows.scope.has_every_unit or self.default is None or rows.max_rows > 1:
-            raise BadArgument(
-                "a smooth median needs replace neighbors with a dataset_size, a default, one row "
-                'for each unit, and no where or by; otherwise use kind = "quantiles"'
-            )
-        return [Part("median", SmoothMeasurement(Bins(**vars(rows), bins=self._grid())))]
-
-    def _answer(self, groups: Sequence[Labels], measured: Sequence[Measured]) -> Iterator[Row]:
-        yield Row(keys={}, value=self._grid().point(measured[0].values[0]))
-
-    def _notes(self) -> list[str]:
-        return [
-            *super()._notes(),
-            "It has no interval: the noise depends on the data, so one would leak.",
-        ]

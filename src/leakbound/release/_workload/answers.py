@@ -114,9 +114,11 @@ def _settled_noise(settled: Settled) -> Noise:
     law, unit = settled.noise, settled.unit
     if isinstance(law, RealNoise | LinearErrors):
         l1, l2 = law.l1, law.l2
-    else:
-        assert law.sensitivity
+    elif law.sensitivity:
         l1 = l2 = law.sensitivity.l1
+    else:
+        sizes = dict.fromkeys(("l1", "l2", "scale", "error"))
+        return Noise(statistic=settled.label, distribution=law.distribution, **sizes)
     return Noise(
         statistic=settled.label,
         distribution=law.distribution,

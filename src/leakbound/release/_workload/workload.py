@@ -42,7 +42,7 @@ from leakbound.release._measure.private_bounds.totals import CapMeasurement
 from leakbound.release._measure.synthesis import SynthesisLaw, SynthesisMeasurement
 from leakbound.release._queries.base import Measured, Part, Query
 from leakbound.release._regression.scan import RegressionRows
-from leakbound.release._statistics.quantization import Grid
+from leakbound.release._statistics.quantization import Grid, Points
 from leakbound.release._statistics.scope import Group, Scope
 from leakbound.release._statistics.statistics import Bins, Exact, ModelRecords, Removed, Statistic
 from leakbound.release._synthetic.statistic import Marginals
@@ -153,14 +153,14 @@ class Workload:
     def sizes_seen(self, exact: Exact) -> set[int]:
         """The number of units in each pass whose guarantee rests on the declared number.
 
-        That is so for exact counts and the sums beside them, for a smooth median, and for a
+        That is so for exact counts and the sums beside them, for smooth sensitivity, and for a
         model that needs every row. The statistics must include `size_checks`.
         """
         sizes = {exact[one][()] for one in self.size_checks}
         for one in self.statistics:
             if isinstance(one, ModelRecords) and one.complete:
                 sizes.add(len(exact[one][()]))
-            elif isinstance(one, Bins) and isinstance(one.bins, Grid):
+            elif isinstance(one, Bins) and isinstance(one.bins, Grid | Points):
                 has_value = one.value and one.value.default is not None
                 if one.scope.has_every_unit and one.max_rows == 1 and has_value:
                     sizes.add(sum(exact[one].get((), {}).values()))
