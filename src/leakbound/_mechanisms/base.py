@@ -1,24 +1,24 @@
-"""`Mechanism` and its combinators: repetition, Poisson subsampling, group privacy, other neighbors.
+"""`Mechanism` and its combinators: repetition, subsampling, group privacy, other neighbors.
 
 Its methods return the combinators, which are mechanisms themselves, so they share this module.
 """
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from fractions import Fraction
 
 from leakbound._core import checks
 from leakbound._core.errors import BadArgument, NeighborMismatch
 from leakbound._core.levels import Amounts
 from leakbound._core.neighbors import Neighbors
-from leakbound._numerics.bounds import enclose
-from leakbound._privacy_loss import witnesses
+from leakbound._mechanisms import sampling
+from leakbound._mechanisms.statements import Statements, of_a_part
 from leakbound._privacy_loss.facts import Facts
-from leakbound._privacy_loss.group_privacy import ONE_UNIT, Change, is_mixture, poisson_sampled
+from leakbound._privacy_loss.group_privacy import ONE_UNIT, Change
 from leakbound._privacy_loss.witnesses import Use
 
 
-class Mechanism(ABC):
+class Mechanism(Statements):
     """An immutable description of a randomized release, for `account`, `calibrate` and a ledger.
 
     Subclassing is private to leakbound.
@@ -28,33 +28,6 @@ class Mechanism(ABC):
     """
 
     neighbors: Neighbors
-
-    @abstractmethod
-    def _facts(self) -> Facts:
-        """Dominating pairs for one privacy unit, rounded to the side that leaks more."""
-
-    @abstractmethod
-    def _assumptions(self) -> list[str]:
-        """What must be true of the real release for the facts to hold, in plain words."""
-
-    def _bounds(self, change: Change) -> list[Facts]:
-        """Facts that each hold for this change to the data. The best of them gives `upper`.
-
-        By default they follow from group privacy, which needs `_facts` to hold at any size.
-        """
-        return [change.chained(self._facts())]
-
-    def _witnesses(self, change: Change, use: Use) -> list[Facts]:
-        """Pairs that some release fitting the description attains. The worst gives `lower`."""
-        return []
-
-    def _is_tight(self) -> bool:
-        """Whether it has just one bound for one unit, which is also its witness for any use."""
-        return False
-
-    def _is_generic(self) -> bool:
-        """Whether it fits any statistic of the data whose neighbors have a witness's pairs."""
-        return False
 
     def _at_any_size(self) -> "Mechanism":
         """A description that still holds when the number of units is not the one it assumes."""
@@ -67,18 +40,6 @@ class Mechanism(ABC):
     def _for_add_remove(self) -> "Mechanism | None":
         """The same release under add/remove neighbors, if the description says what that is."""
         return None
-
-    def _typed_amounts(self) -> Amounts:
-        """Costs that follow exactly from the typed numbers, so that ten of 0.1 make just 1."""
-        return {}
-
-    def _is_for_groups(self) -> bool:
-        """Whether some part of it is accounted for several units at once."""
-        return False
-
-    def _is_for_one_size(self) -> bool:
-        """Whether the bound of some part holds only for the number of units that it names."""
-        return False
 
     def repeated(self, count: int) -> "Mechanism":
         """Self-composition: this release, made several times. Each may depend on earlier results.
@@ -104,6 +65,26 @@ class Mechanism(ABC):
         0.1586
         """
         return PoissonSampled(mechanism=self, sample_rate=sample_rate)
+
+    def sampled_without_replacement(self, sample_rate: float) -> "Mechanism":
+        """Privacy amplification by subsampling: this release, from a secret sample of fixed size.
+
+        The release must be private for replacing a unit by any other, and get the sample in a
+        random order or ignore its order. A number of rows that it names is that of the sample.
+        This is Theorem 4.2 of Dong, Roth and Su (2022), "Gaussian Differential Privacy".
+
+        Args:
+            sample_rate: The size of the uniform sample, divided by the number of units.
+
+        Raises:
+            NeighborMismatch: Its neighbors are not replace.
+
+        >>> import leakbound as lb
+        >>> whole = lb.Laplace(scale=1, neighbors=lb.Neighbors.replace()).repeated(2)
+        >>> round(lb.account(whole.sampled_without_replacement(0.1)).epsilon(delta=0).upper, 4)
+        0.494
+        """
+        return SampledWithoutReplacement(mechanism=self, sample_rate=sample_rate)
 
     def group(self, size: int) -> "Mechanism":
         """Group privacy: this release, accounted for several units that change together.
@@ -159,11 +140,8 @@ class Wrapper(Mechanism):
     def _facts(self) -> Facts:
         return self._bounds(ONE_UNIT)[0]
 
-    def _is_for_groups(self) -> bool:
-        return self.mechanism._is_for_groups()
-
-    def _is_for_one_size(self) -> bool:
-        return self.mechanism._is_for_one_size()
+    def _made_of(self) -> Sequence[Mechanism]:
+        return (self.mechanism,)
 
     def _at_any_size(self) -> Mechanism:
         inner = self.mechanism._at_any_size()
@@ -197,6 +175,9 @@ class Repeated(Wrapper):
     def _is_generic(self) -> bool:
         return self.mechanism._is_generic()
 
+    def _has_uniform_witnesses(self) -> bool:
+        return self.mechanism._has_uniform_witnesses()
+
     def _as_sampled(self) -> tuple[Mechanism, float]:
         return self.mechanism._as_sampled() if self.count == 1 else (self, 1.0)
 
@@ -220,16 +201,13 @@ class PoissonSampled(Wrapper):
         sample_rate = checks.probability("sample_rate", self.sample_rate)
         checks.store(self, sample_rate=sample_rate, neighbors=self.mechanism.neighbors)
         _require_any_size(self.mechanism, "sample", "use its own sample_rate")
-        if self.neighbors.relation == "add_remove" and self.mechanism._is_for_groups():
-            raise BadArgument(
-                "cannot sample a release that is accounted for a group, whose units would be "
-                "sampled one by one; call poisson_sampled first, and then group"
-            )
+        if self.neighbors.relation == "add_remove":
+            sampling.require_single_units(self.mechanism, "poisson_sampled")
 
     def _as_sampled(self) -> tuple[Mechanism, float]:
         """A sample of a sample is one sample, whose size is random."""
         inner, rate = self.mechanism._as_sampled()
-        both = enclose(Fraction(rate) * Fraction(self.sample_rate)).upper
+        both = sampling.nested_rate(rate, self.sample_rate)
         return (inner._at_any_size() if both < 1 else inner), both
 
     def _is_widened(self) -> bool:
@@ -247,13 +225,7 @@ class PoissonSampled(Wrapper):
         inner, rate = self._as_sampled()
         if rate == 1 or (rate > 0 and self.neighbors.relation != "add_remove"):
             return inner._bounds(change)
-        found = inner._bounds(ONE_UNIT)
-        is_exact = all(
-            one.product.single if change == ONE_UNIT else is_mixture(one, change) for one in found
-        )
-        # A polygon's cut tail, or a chain, can cost more than sampling saves.
-        unsampled = [] if is_exact or rate == 0 else inner._bounds(change)
-        return [*(poisson_sampled(one, rate, change) for one in found), *unsampled]
+        return sampling.poisson_bounds(inner, rate, change)
 
     def _witnesses(self, change: Change, use: Use) -> list[Facts]:
         if amplified := self._amplified():
@@ -264,9 +236,8 @@ class PoissonSampled(Wrapper):
         if rate == 0 or self._at_any_size() is not self:
             return []
         if self.neighbors.relation == "add_remove":
-            return _sampled_witnesses(inner, rate, change, use)
-        found = inner._witnesses(ONE_UNIT, "part") if inner._is_generic() else []
-        return [witnesses.shown_sample(one, rate) for one in witnesses.affordable(found)]
+            return sampling.secret_sample_witnesses(inner, rate, change, use)
+        return sampling.shown_sample_witnesses(inner, rate)
 
     def _assumptions(self) -> list[str]:
         own = [
@@ -283,19 +254,43 @@ class PoissonSampled(Wrapper):
         return [*self.mechanism._assumptions(), *own]
 
 
-def _sampled_witnesses(inner: Mechanism, rate: float, change: Change, use: Use) -> list[Facts]:
-    def of(one: Facts) -> Facts:
-        is_one_pair = [count for _, count in one.product.factors] == [1]
-        if change == ONE_UNIT or not (is_one_pair and inner._is_generic()):
-            # Any other units that change can be ones that the release ignores.
-            return witnesses.sampled(one, rate)
-        if is_mixture(one, change):
-            return poisson_sampled(one, rate, change)
-        return witnesses.sampled_chain(one, rate, change)
+@dataclass(frozen=True, kw_only=True)
+class SampledWithoutReplacement(Wrapper):
+    """Privacy amplification by a uniform sample of fixed size, under replace neighbors."""
 
-    is_alone = use != "divergence" and change == ONE_UNIT
-    found = inner._witnesses(ONE_UNIT, use if is_alone else "part")
-    return [of(one) for one in witnesses.affordable(found)]
+    sample_rate: float
+
+    def __post_init__(self) -> None:
+        sample_rate = checks.probability("sample_rate", self.sample_rate)
+        checks.store(self, sample_rate=sample_rate, neighbors=self.mechanism.neighbors)
+        sampling.require_any_replacement(self.mechanism, self.neighbors)
+        sampling.require_single_units(self.mechanism, "sampled_without_replacement")
+
+    def _flattened(self) -> tuple[Mechanism, float]:
+        """A sample of a sample is one sample."""
+        if not isinstance(self.mechanism, SampledWithoutReplacement):
+            return self.mechanism, self.sample_rate
+        inner, rate = self.mechanism._flattened()
+        return inner, sampling.nested_rate(rate, self.sample_rate)
+
+    def _bounds(self, change: Change) -> list[Facts]:
+        return sampling.fixed_size_bounds(*self._flattened(), change)
+
+    def _witnesses(self, change: Change, use: Use) -> list[Facts]:
+        return sampling.fixed_size_witnesses(*self._flattened(), change, use)
+
+    def _has_uniform_witnesses(self) -> bool:
+        return self.mechanism._has_uniform_witnesses()
+
+    def _at_any_size(self) -> Mechanism:
+        """Of fewer units, the sample may be all."""
+        return self.mechanism._at_any_size() if self.sample_rate else self
+
+    def _for_add_remove(self) -> None:
+        return None
+
+    def _assumptions(self) -> list[str]:
+        return [*self.mechanism._assumptions(), *sampling.FIXED_SIZE_ASSUMPTIONS]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -340,6 +335,9 @@ class _Converted(Wrapper):
     def _as_add_remove(self, change: Change) -> Change:
         return replace(change, replaced=self.neighbors.relation == "replace")
 
+    def _limits_replacement(self) -> bool:
+        return False
+
     def _for_add_remove(self) -> Mechanism | None:
         return None if self._is_for_groups() else self.mechanism
 
@@ -372,8 +370,3 @@ class AsZeroOut(_Converted):
     def _assumptions(self) -> list[str]:
         own = "The release treats a blank exactly as it treats an absent unit."
         return [*self.mechanism._assumptions(), own]
-
-
-def of_a_part(use: Use) -> Use:
-    """What a witness of one part of a composition must be good for."""
-    return use if use == "divergence" else "part"

@@ -16,6 +16,7 @@ from leakbound._privacy_loss.pairs.from_renyi import RenyiPair
 from leakbound._privacy_loss.pairs.gaussian import GaussianPair
 from leakbound._privacy_loss.pairs.integer import IntegerPair
 from leakbound._privacy_loss.pairs.subsampled import SubsampledPair
+from leakbound._privacy_loss.pairs.without_replacement import without_replacement
 
 _LARGEST_EXACT_BITS = 4096
 
@@ -99,6 +100,12 @@ class Facts:
         if rate == 1:
             return self
         return Facts.of(SubsampledPair(self.as_one_pair(), rate))
+
+    def sampled_without_replacement(self, rate: float) -> "Facts":
+        """Under replace neighbors, on a uniform sample of this share of the units."""
+        if rate in (0, 1) or not self.product.factors:
+            return self if rate else Facts()
+        return Facts.of(without_replacement(self.as_one_pair(), rate))
 
     def as_one_pair(self) -> Pair:
         return self.product.single or ProductPair(self.product)

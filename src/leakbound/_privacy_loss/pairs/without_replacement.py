@@ -7,11 +7,14 @@ from typing import Self
 
 import numpy as np
 
-from leakbound._numerics.bounds import Bounds
+from leakbound._numerics.bounds import Bounds, larger
 from leakbound._numerics.rounding import SIDES, SLACK, Floats, outward
+from leakbound._privacy_loss.curves.polygon import Polygon
 from leakbound._privacy_loss.pairs.base import Cells, Pair
-from leakbound._privacy_loss.pairs.shift import cell_losses
+from leakbound._privacy_loss.pairs.finite import PolygonPair
+from leakbound._privacy_loss.pairs.shift import ShiftPair, cell_losses
 from leakbound._privacy_loss.pairs.subsampled import SubsampledPair
+from leakbound._privacy_loss.pairs.tangents import enclose_pair
 
 _NEXT_TO_ZERO = 1e-300
 
@@ -82,3 +85,48 @@ class MirroredPair(Pair):
 
     def tail_mu(self) -> float:
         return self.base.tail_mu()
+
+
+@dataclass(frozen=True)
+class MirroredPolygon(PolygonPair):
+    """The same for any other sampled pair, by way of its curve."""
+
+    base: SubsampledPair
+
+    def _polygon(self) -> Polygon:
+        whole = enclose_pair(self.base.base).safe.symmetric_hull()
+        return whole.mixed_with_perfect(self.base.rate).symmetric_hull()
+
+    def reversed(self) -> Pair:
+        return self
+
+    def greatest_losses(self) -> tuple[Bounds, Bounds]:
+        other_way = SubsampledPair(self.base.base.reversed(), self.base.rate)
+        greatest = larger(self.base.greatest_losses()[0], other_way.greatest_losses()[0])
+        return greatest, greatest
+
+    def level(self) -> tuple[float, Fraction]:
+        return self.base.level()
+
+    def total_variation_bound(self) -> Fraction:
+        return self.base.total_variation_bound()
+
+    def mu_limit(self) -> float:
+        return min(self.base.base.mu_limit(), super().mu_limit())
+
+    def rho_limit(self) -> float:
+        return min(self.base.base.rho_limit(), super().rho_limit())
+
+    def renyi_limit(self, order: float) -> float:
+        """A sample without the unit is the same on both sides, so convexity applies here too."""
+        return self.base.renyi_limit(order)
+
+    def is_attained(self) -> bool:
+        return self.base.is_attained()
+
+
+def without_replacement(whole: Pair, rate: float) -> Pair:
+    """Theorem 4.2 of Dong, Roth and Su, for a pair that holds in some order; 0 < rate < 1."""
+    sampled = SubsampledPair(whole, rate)
+    is_smooth = isinstance(whole, ShiftPair) and whole.shift <= 1e150
+    return MirroredPair(sampled) if is_smooth else MirroredPolygon(sampled)
