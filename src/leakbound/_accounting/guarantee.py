@@ -7,7 +7,16 @@ from contextlib import contextmanager
 from functools import cache, cached_property, partial, reduce
 from html import escape
 
-from leakbound._accounting.leak import CURVE, DIVERGENCE, PURE, TEST, Leak, Measure, warn_of_width
+from leakbound._accounting.leak import (
+    CURVE,
+    DIVERGENCE,
+    LOW_ORDER,
+    PURE,
+    TEST,
+    Leak,
+    Measure,
+    warn_of_width,
+)
 from leakbound._accounting.slack import BoundsWithSlack
 from leakbound._core import checks
 from leakbound._core.errors import WideBoundsWarning
@@ -21,7 +30,7 @@ from leakbound._privacy_loss.renyi import renyi_bounds
 from leakbound._privacy_loss.routes import CURVE_FLOOR, Attacks, delta_bounds, epsilon_bounds
 from leakbound._privacy_loss.witnesses import Use
 from leakbound._privacy_loss.zcdp import rho_bounds
-from leakbound.tradeoff._curve import Curve, curve_of
+from leakbound.tradeoff._curve import Curve, curve_of, require_order
 
 DEFAULT_TOLERANCE = 1e-3
 ATTACK_FPRS = (0.001, 0.01, 0.1)
@@ -65,13 +74,13 @@ class Guarantee:
         """Renyi DP: the greatest Renyi divergence between neighbors, in nats.
 
         Args:
-            order: From 1, which gives the KL divergence, to infinity.
+            order: Above 0, up to infinity. 1 gives the KL divergence.
         """
-        order = checks.at_least("order", order, 1)
+        order = require_order(order)
         return self._answer(
             "the Renyi divergence",
             lambda facts: renyi_bounds(facts.product, order, self._tolerance),
-            DIVERGENCE if order < math.inf else PURE,
+            LOW_ORDER if order < 1 else DIVERGENCE if order < math.inf else PURE,
         )
 
     def rho(self) -> Bounds:

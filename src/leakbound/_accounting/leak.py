@@ -17,6 +17,8 @@ Measure = Callable[[Facts], Bounds]
 CURVE: tuple[Use, ...] = ("curve",)
 TEST: tuple[Use, ...] = ("test",)
 DIVERGENCE: tuple[Use, ...] = ("divergence",)
+LOW_ORDER: tuple[Use, ...] = ("part",)
+"""A witness for divergences may state only those from order 1 on, so these need real pairs."""
 PURE: tuple[Use, ...] = ("divergence", "curve")
 """The pure epsilon is both the last divergence and the slope at the end of the curve."""
 

@@ -14,6 +14,7 @@ from leakbound._numerics.bounds import ZERO, Bounds, is_within, larger, total
 from leakbound._numerics.roots import golden_minimum
 from leakbound._numerics.rounding import SLACK, UNIT, Floats, down, exp, log, nudged, up
 from leakbound._privacy_loss.composition import Product
+from leakbound._privacy_loss.hellinger import low_order_renyi
 from leakbound._privacy_loss.pairs.base import Pair, subdivide
 
 _MOST_CELLS = 30_000
@@ -32,6 +33,8 @@ def renyi_bounds(product: Product, order: float, tolerance: float) -> Bounds:
 def directed_renyi(product: Product, order: float, tolerance: float) -> Bounds:
     if order == math.inf:
         return product.greatest_losses[0]
+    if order < 1:
+        return total((low_order_renyi(pair, order, tolerance), n) for pair, n in product.factors)
     return total(
         (pair.renyi(order) or _by_quadrature(pair, order, tolerance), count)
         for pair, count in product.factors

@@ -2,16 +2,29 @@
 
 import math
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from leakbound._core import checks
 from leakbound._core.errors import BadArgument
 from leakbound._numerics.bounds import Bounds, total
-from leakbound._numerics.rounding import down, up
+from leakbound._numerics.rounding import Floats, down, nudged, up
 from leakbound.tradeoff._curve import Curve, require_curve
 from leakbound.tradeoff._families import gaussian
 from leakbound.tradeoff._functionals import functionals
+from leakbound.tradeoff._plot import RATES, as_html, unit_square, with_legend
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _BERRY_ESSEEN_CONSTANT = 0.56
+
+
+class _Band(NamedTuple):
+    lower: Floats
+    upper: Floats
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,19 +42,44 @@ class BerryEsseen:
     mu: Bounds
     gamma: Bounds
 
-    def __call__(self, fpr: float) -> Bounds:
+    @overload
+    def __call__(self, fpr: float) -> Bounds: ...
+    @overload
+    def __call__(self, fpr: ArrayLike) -> _Band: ...
+    def __call__(self, fpr: ArrayLike) -> Bounds | _Band:
         """Bounds on the least false-negative rate. Here `lower` is the safe side.
 
         Args:
-            fpr: The false-positive rate, from 0 to 1.
+            fpr: A false-positive rate. For an array of them, `lower` and `upper` are arrays.
         """
-        fpr, gamma = checks.probability("fpr", fpr), self.gamma.upper
-        lower = down(gaussian(self.mu.upper)(min(up(fpr + gamma), 1.0)) - gamma)
-        if not gamma < fpr <= 1 - gamma:
-            return Bounds(max(lower, 0.0), min(up(1 - fpr), 1.0))
+        given, gamma = np.asarray(fpr, dtype=object), self.gamma.upper
+        rates = np.array([checks.probability("fpr", rate) for rate in given.ravel()])
+        shifted = gaussian(self.mu.upper)(nudged(rates + gamma, 1).clip(0, 1))
+        lower, upper = nudged(shifted - gamma, -1).clip(0), nudged(1 - rates, 1).clip(0, 1)
+        covered = (gamma < rates) & (rates <= 1 - gamma)
+        shifted = gaussian(self.mu.lower)(nudged(rates[covered] - gamma, -1).clip(0))
         # The Gaussian curve is computed from below, to far better than this margin.
-        upper = gaussian(self.mu.lower)(down(fpr - gamma)) + gamma + 1e-9
-        return Bounds(max(lower, 0.0), min(upper, up(1 - fpr)))
+        upper[covered] = np.minimum(shifted + gamma + 1e-9, upper[covered])
+        if given.ndim:
+            return _Band(lower.reshape(given.shape), upper.reshape(given.shape))
+        return Bounds(float(lower[0]), float(upper[0]))
+
+    def plot(self, ax: "Axes | None" = None, **style: Any) -> "Axes":
+        """Shade the band with Matplotlib, as `Curve.plot` draws a curve.
+
+        Args:
+            ax: The axes, by default pyplot's current ones.
+            **style: As for `Axes.fill_between`, such as `color`, or a `label` for the legend.
+
+        Returns:
+            The axes.
+        """
+        ax = unit_square(ax)
+        ax.fill_between(RATES, *self(RATES), **{"alpha": 0.2, **style})
+        return with_legend(ax)
+
+    def _repr_html_(self) -> str:
+        return as_html(self.plot, f"Berry-Esseen band: mu {self.mu}, gamma {self.gamma}")
 
 
 def berry_esseen(*parts: Curve | tuple[Curve, int]) -> BerryEsseen:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,16 +14,17 @@ from leakbound._core.fields import Keys
 from leakbound._numerics.bounds import Bounds
 from leakbound._numerics.estimate import Estimate
 from leakbound._numerics.rounding import Floats
-from leakbound._privacy_loss.curves.polygon import Enclosure, Polygon, fixed, floats
+from leakbound._privacy_loss.curves.polygon import ONE, Enclosure, Polygon, fixed, floats
 from leakbound._privacy_loss.derived.from_curves import GroupPair
 from leakbound._privacy_loss.facts import Facts
 from leakbound._privacy_loss.pairs.finite import FinitePair, GivenPolygon
-from leakbound._privacy_loss.pairs.shift import ShiftPair
-from leakbound._privacy_loss.pairs.subsampled import SubsampledPair
-from leakbound._privacy_loss.pairs.without_replacement import MirroredPair
 from leakbound._privacy_loss.renyi import directed_renyi
 from leakbound._privacy_loss.routes import CURVE_FLOOR, delta_bounds, epsilon_bounds
 from leakbound.tradeoff._functionals import Functionals, f_divergence, functionals
+from leakbound.tradeoff._plot import RATES, as_html, unit_square, with_legend
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _TOLERANCE = 5e-4
 _RATES_AT_ONCE = 128
@@ -120,13 +121,8 @@ class Curve:
         Args:
             sample_rate: The share of the rows in the uniform sample of fixed size.
         """
-        rate, pair = checks.probability("sample_rate", sample_rate), self._facts.product.single
-        if rate in (0, 1):
-            return self.symmetrized("hull") if rate else Curve(Facts())
-        if isinstance(pair, ShiftPair):
-            return Curve(Facts.of(MirroredPair(SubsampledPair(pair, rate))))
-        either_order = self._enclosure.safe.symmetric_hull()
-        return curve_of(either_order.mixed_with_perfect(rate).symmetric_hull())
+        rate = checks.probability("sample_rate", sample_rate)
+        return Curve(self.symmetrized("hull")._facts.sampled_without_replacement(rate))
 
     def group(self, size: int) -> "Curve":
         """Group privacy: the curve for several units that change at once.
@@ -188,10 +184,9 @@ class Curve:
         """The Renyi divergence of P from Q.
 
         Args:
-            order: From 1 to infinity.
+            order: Above 0, up to infinity.
         """
-        order = checks.at_least("order", order, 1)
-        return directed_renyi(self._facts.product.reversed, order, 1e-7)
+        return directed_renyi(self._facts.product.reversed, require_order(order), 1e-7)
 
     def f_divergence(
         self, function: Callable[[float], float], *, slope_at_infinity: float | None = None
@@ -218,6 +213,32 @@ class Curve:
             raise BadArgument("the functionals belong to one step; ask each curve before composing")
         return functionals(self._facts.product.single)
 
+    def plot(self, ax: "Axes | None" = None, **style: Any) -> "Axes":
+        """Draw the curve with Matplotlib. Curves that are drawn on the same axes are overlaid.
+
+        Args:
+            ax: The axes, by default pyplot's current ones.
+            **style: As for `Axes.plot`, such as `color`, or a `label` for the legend.
+
+        Returns:
+            The axes.
+
+        >>> from matplotlib.figure import Figure
+        >>> from leakbound import tradeoff
+        >>> ax = tradeoff.gaussian(mu=1).plot(Figure().add_subplot(), label="Gaussian")
+        >>> tradeoff.laplace(shift=1).plot(ax, label="Laplace", linestyle="--") is ax
+        True
+        """
+        ax, curve = unit_square(ax), self._enclosure.safe
+        # A chord across a corner would pass above the curve, so some vertices are drawn too.
+        corners = [a / ONE for a, _ in curve.vertices[:: len(curve.vertices) // 500 + 1]]
+        rates = np.union1d(RATES, corners)
+        ax.plot(rates, [curve.miss(fixed(rate)) / ONE for rate in rates.tolist()], **style)
+        return with_legend(ax)
+
+    def _repr_html_(self) -> str:
+        return as_html(self.plot, repr(self).strip("<>"))
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Curve) and self._facts == other._facts
 
@@ -238,6 +259,12 @@ def curve_of(polygon: Polygon, source: Mapping[str, object] | None = None) -> Cu
 
 def require_curve(name: str, value: object) -> Curve:
     return checks.instance(name, value, Curve, "a curve, such as tradeoff.gaussian(mu=1)")
+
+
+def require_order(value: object) -> float:
+    if not (order := checks.real("order", value, most=math.inf)) > 0:
+        raise BadValue("order", checks.complaint("a number above 0", value))
+    return order
 
 
 def curve_facts(curve: Curve) -> Facts:

@@ -20,17 +20,48 @@ _ROUNDING = 1e-12
 """How far a user's own numbers may miss a law, or the truth, through rounding alone."""
 
 
-def from_distributions(p: Iterable[float], q: Iterable[float]) -> Curve:
-    """The curve of two distributions on the same finite outcomes, by the Neyman-Pearson lemma.
+class ContinuousDistribution(Protocol):
+    """A continuous distribution, such as a frozen one of `scipy.stats`."""
+
+    def cdf(self, x: Floats, /) -> Floats: ...
+    def sf(self, x: Floats, /) -> Floats: ...
+    def ppf(self, probability: Floats, /) -> Floats: ...
+    def isf(self, probability: Floats, /) -> Floats: ...
+    def logpdf(self, x: Floats, /) -> Floats: ...
+
+
+def from_distributions(
+    p: Iterable[float] | ContinuousDistribution, q: Iterable[float] | ContinuousDistribution
+) -> Curve:
+    """The curve of two distributions, by the Neyman-Pearson lemma.
+
+    Both are lists of probabilities of the same outcomes, or both are frozen distributions of
+    `scipy.stats`, in families whose likelihood ratio has a known shape:
+
+    - any two of `norm`, `laplace`, `expon` and `uniform`;
+    - two of `gamma`, `chi2` and `expon`, or two of `lognorm`, with the same `loc`;
+    - two of `beta` and `uniform`, on the same interval;
+    - two of `logistic`, with the same `scale`.
 
     Args:
-        p: The probabilities under the null hypothesis, which gives the false positives.
-        q: The probabilities under the alternative.
+        p: The distribution under the null hypothesis, which gives the false positives.
+        q: The distribution under the alternative.
 
+    Raises:
+        LeakboundError: They are of other families. No values of a density bound it in between.
+
+    >>> from scipy import stats
     >>> from leakbound import tradeoff
     >>> tradeoff.from_distributions([0.75, 0.25], [0.25, 0.75])(0.25)
     0.25
+    >>> round(tradeoff.from_distributions(stats.norm(0, 1), stats.norm(0, 2))(0.05), 4)
+    0.6729
     """
+    if hasattr(p, "cdf") or hasattr(q, "cdf"):
+        # It loads scipy.stats and FLINT, which are slow to start.
+        from leakbound.tradeoff._continuous import continuous_curve
+
+        return continuous_curve(p, q)
     null, alternative = (
         [fixed(mass) for mass in checks.distribution(name, masses)]
         for name, masses in (("p", p), ("q", q))
@@ -146,16 +177,6 @@ def from_levels(levels: Iterable[ApproxDP | PureDP]) -> Curve:
     return curve_of(Polygon.symmetric_envelope(lines))
 
 
-class ContinuousDistribution(Protocol):
-    """A continuous distribution, such as a frozen one of `scipy.stats`."""
-
-    def cdf(self, x: Floats, /) -> Floats: ...
-    def sf(self, x: Floats, /) -> Floats: ...
-    def ppf(self, probability: Floats, /) -> Floats: ...
-    def isf(self, probability: Floats, /) -> Floats: ...
-    def logpdf(self, x: Floats, /) -> Floats: ...
-
-
 def log_concave(noise: ContinuousDistribution, shift: float) -> Curve:
     """The curve of additive noise with a log-concave density, against the same noise shifted up.
 
@@ -182,7 +203,7 @@ def log_concave(noise: ContinuousDistribution, shift: float) -> Curve:
     if (np.diff(loss) < -1e3 * (errors[1:] + errors[:-1])).any():
         raise BadArgument(
             "the noise is not log-concave, so a threshold is not the best test; "
-            "discretise it and use from_distributions"
+            "derive its curve and use from_function"
         )
     lines = []
     for ratio, rate, miss, error in zip(np.exp(loss), rates, misses, errors, strict=True):

@@ -25,6 +25,7 @@ from leakbound._privacy_loss.pairs.base import FULL_DEPTH, Cells, Pair, masses
 
 _ZOOM_FACTOR = 2**21
 _CUTS_AT_ONCE = 512
+_STEEPEST_LOSS = 709.0
 
 
 def enclose_pair(pair: Pair, cuts: Floats | None = None) -> Enclosure:
@@ -76,7 +77,9 @@ def _before_each_cut(mass: Floats) -> list[tuple[int, int]]:
 
 def near_fprs(pair: Pair, fprs: Floats) -> Enclosure:
     def log_odds(cells: Cells) -> Floats:
-        return _log_sums(cells.log_q) - _log_sums(cells.log_q[..., ::-1])[::-1]
+        odds = _log_sums(cells.log_q) - _log_sums(cells.log_q[..., ::-1])[::-1]
+        # No float is the slope of a steeper tangent, so a smaller rate makes do with this one.
+        return np.where(cells.edges[1, 0] > _STEEPEST_LOSS, np.inf, odds)
 
     with np.errstate(divide="ignore"):
         return _near(pair, log_odds, np.log1p(-fprs) - np.log(fprs))

@@ -1,0 +1,1 @@
+"""The pair of two continuous distributions whose densities are known in closed form."""
