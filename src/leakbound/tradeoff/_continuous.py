@@ -76,8 +76,9 @@ def _read(name: str, frozen: Any) -> tuple[str, _Parameters]:
         wanted = "a frozen distribution such as scipy.stats.norm(0, 1), like the other one"
         raise BadValue(name, checks.complaint(wanted, frozen))
     family = frozen.dist
+    original: Any = getattr(stats, family.name, None)
     # A subclass may take the name of a family and have another density.
-    if type(family) is not type(getattr(stats, family.name, None)):
+    if type(family) is not original.__class__:
         raise BadValue(name, f"is not of a family of SciPy's own: {_KNOWN}")
     keys = [*(family.shapes or "").replace(",", " ").split(), "loc", "scale"]
     given = {"loc": 0, "scale": 1} | dict(zip(keys, frozen.args, strict=False)) | frozen.kwds
