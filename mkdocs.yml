@@ -84,6 +84,8 @@ nav:
       - Statistics: docs/release-method.md
       - Information flow: docs/flow-method.md
       - Benchmarks: docs/benchmarks.md
+  - Papers:
+      - Gaussian DP: docs/papers/gaussian-dp.md
   - Project:
       - Changelog: CHANGELOG.md
       - Architecture: docs/architecture.md

@@ -52,6 +52,9 @@ EVERY_MECHANISM = {
     "sampled_laplace": lb.Laplace(scale=1).poisson_sampled(0.1).repeated(10),
     "sampled_composition": lb.Laplace(scale=2).repeated(3).poisson_sampled(0.2),
     "group_of_sampled": lb.Laplace(scale=2).poisson_sampled(0.2).group(3),
+    "fixed_size_sample": lb.Laplace(scale=2, neighbors=REPLACE)
+    .repeated(2)
+    .sampled_without_replacement(0.2),
     "truncated_poisson": lb.TruncatedPoisson(
         noise_multiplier=2, sample_rate=0.1, steps=1, dataset_size=200, max_batch_size=30
     ),

@@ -10,8 +10,7 @@ from pathlib import Path
 
 REPOSITORY = Path(__file__).parents[2]
 ROOT = Path(os.environ.get("MANUAL_ROOT", REPOSITORY))
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-PAGES += sorted((ROOT / "docs/papers").glob("*.md"))
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 SCRIPTS = sorted((ROOT / "examples").glob("*.py"))
 _FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", flags=re.DOTALL | re.MULTILINE)
 

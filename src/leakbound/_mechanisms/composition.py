@@ -11,7 +11,8 @@ from leakbound._core.errors import BadArgument
 from leakbound._core.levels import Amounts
 from leakbound._core.neighbors import DEFAULT_NEIGHBORS, require_same
 from leakbound._core.schedules import FEWEST_STEPS, few_lines
-from leakbound._mechanisms.base import Mechanism, of_a_part, require_mechanism
+from leakbound._mechanisms.base import Mechanism, require_mechanism
+from leakbound._mechanisms.statements import of_a_part
 from leakbound._privacy_loss.facts import Facts
 from leakbound._privacy_loss.group_privacy import ONE_UNIT, Change
 from leakbound._privacy_loss.witnesses import Use
@@ -52,6 +53,9 @@ class Composition(Mechanism):
     def _is_generic(self) -> bool:
         return all(part._is_generic() for part in self.parts)
 
+    def _has_uniform_witnesses(self) -> bool:
+        return all(part._has_uniform_witnesses() for part in self.parts)
+
     def _at_any_size(self) -> Mechanism:
         parts = tuple(part._at_any_size() for part in self.parts)
         return self if parts == self.parts else Composition(parts=parts)
@@ -68,11 +72,8 @@ class Composition(Mechanism):
             if all(name in part for part in parts)
         }
 
-    def _is_for_groups(self) -> bool:
-        return any(part._is_for_groups() for part in self.parts)
-
-    def _is_for_one_size(self) -> bool:
-        return any(part._is_for_one_size() for part in self.parts)
+    def _made_of(self) -> Sequence[Mechanism]:
+        return self.parts
 
     def _assumptions(self) -> list[str]:
         return [assumption for part in self.parts for assumption in part._assumptions()]

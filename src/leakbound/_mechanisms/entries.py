@@ -15,6 +15,7 @@ from leakbound._mechanisms.base import (
     Mechanism,
     PoissonSampled,
     Repeated,
+    SampledWithoutReplacement,
 )
 from leakbound._mechanisms.composition import Composition
 from leakbound._mechanisms.leaf import Leaf
@@ -23,6 +24,7 @@ from leakbound._mechanisms.training.repeat_and_select import RepeatAndSelect
 
 COMBINATORS: dict[str, tuple[type[Mechanism], str | None]] = {
     "poisson_sampled": (PoissonSampled, "sample_rate"),
+    "sampled_without_replacement": (SampledWithoutReplacement, "sample_rate"),
     "repeated": (Repeated, "count"),
     "group": (Grouped, "size"),
     "as_replace": (AsReplace, None),

@@ -1,6 +1,7 @@
 """Parallel composition of mechanisms on disjoint subsets of the data."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from leakbound._core import checks
@@ -53,11 +54,11 @@ class Parallel(Mechanism):
         parts = tuple(part._at_any_size() for part in self.parts)
         return self if parts == self.parts else replace(self, parts=parts)
 
-    def _is_for_groups(self) -> bool:
-        return any(part._is_for_groups() for part in self.parts)
+    def _made_of(self) -> Sequence[Mechanism]:
+        return self.parts
 
-    def _is_for_one_size(self) -> bool:
-        return any(part._is_for_one_size() for part in self.parts)
+    def _limits_replacement(self) -> bool:
+        return True
 
     def _assumptions(self) -> list[str]:
         own = ["Parallel composition: each unit is in at most one part, whatever the others hold."]

@@ -27,6 +27,7 @@ class Entry(NeighborKeys):
 
     kind: str
     poisson_sampled: Any = None
+    sampled_without_replacement: Any = None
     repeated: Any = None
     group: Any = None
     as_replace: Flag = False

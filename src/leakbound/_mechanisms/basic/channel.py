@@ -55,6 +55,9 @@ class ChannelRelease(Leaf):
         # Each unit that changes has an output of its own.
         return [Facts.composed([(pair, change.links)]) for pair in _far_rows(rows)]
 
+    def _has_uniform_witnesses(self) -> bool:
+        return True
+
     def _assumptions(self) -> list[str]:
         return ["Channel: neighbors change the secret behind one output at most, to any other."]
 

@@ -65,6 +65,9 @@ class RandomizedResponse(Leaf):
         # Each unit that changes has a report of its own.
         return [Facts.composed([(self._facts(), change.links)])]
 
+    def _has_uniform_witnesses(self) -> bool:
+        return True
+
     def _typed_amounts(self) -> Amounts:
         return pure_amounts(checks.as_typed(self.epsilon))
 
