@@ -2,6 +2,7 @@
 
 import copy
 import math
+import pickle
 from collections import Counter
 
 import numpy as np
@@ -282,6 +283,35 @@ def test_the_sampler_is_described_by_the_same_arguments(rows, batch_size, sampli
     assert described.step_count == own.step_count == 3 * len(sampler)
     assert lb.account(own).epsilon(1e-5) == lb.account(described).epsilon(1e-5)
     assert rows / len(sampler) <= batch_size
+
+
+def test_a_second_run_on_the_same_fixed_batches_is_refused(tmp_path):
+    def new(sampling="fixed_allocation"):
+        return lb.AllocationSampler(dataset_size=1000, batch_size=100, sampling=sampling)
+
+    def epoch(sampler, noise=4):
+        return sampler.mechanism(noise_multiplier=noise, epochs=1)
+
+    sampler, other = new(), lb.Laplace(scale=100)
+    run, later = epoch(sampler), epoch(pickle.loads(pickle.dumps(sampler)), 5)
+    # What the refusal is for: composed as if fresh, 20 epochs seem to leak less than they do.
+    real = lb.account(sampler.mechanism(noise_multiplier=4, epochs=20)).epsilon(1e-5)
+    assert lb.account(epoch(new("allocation")).repeated(20)).epsilon(1e-5).upper < real.lower
+    lb.Ledger.create(tmp_path / "a.db", budget=lb.ApproxDP(epsilon=9, delta=1e-4)).charge(
+        run, delta=1e-6
+    )
+    ledger = lb.Ledger.open(tmp_path / "a.db")
+    for misuse in (
+        lambda: run.repeated(20),
+        lambda: lb.compose(other, run).group(2).repeated(2),
+        lambda: lb.compose(run.poisson_sampled(0.5), other, later),
+        lambda: lb.RepeatAndSelect(run, mean=3, shape=1),
+        lambda: ledger.charge(lb.compose(other, later), delta=1e-6),
+    ):
+        with pytest.raises(ValueError, match="same fixed batches do not compose"):
+            misuse()
+    ledger.charge(lb.compose(epoch(new()), epoch(new()).repeated(1)), delta=1e-6)
+    assert len(ledger.charges) == 2
 
 
 @pytest.mark.parametrize(

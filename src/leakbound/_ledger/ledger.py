@@ -32,7 +32,8 @@ from leakbound._ledger.statement import Charge, Pool, Statement, charge_of, pool
 from leakbound._mechanisms.base import Mechanism, require_mechanism
 from leakbound._mechanisms.basic.declared import Declared
 from leakbound._mechanisms.entries import describe, write_entry
-from leakbound._mechanisms.interface import assumptions_of
+from leakbound._mechanisms.interface import assumptions_of, draws_of
+from leakbound._mechanisms.statements import SHARED_DRAW
 
 _LONGEST_DESCRIPTION = 2000
 _MOST_CHECKED_CHARGES, _MOST_CHECKED_BYTES = 200, 10**6
@@ -228,6 +229,11 @@ class Ledger:
     def _add(
         self, file: LedgerTables, name: str, bill: Bill, what: Mechanism, plan: str | None
     ) -> Record:
+        for draw in draws_of(what):
+            if earlier := [one.name for one in file.all() if draw in one.assumptions]:
+                raise BadArgument(
+                    f"{earlier[0]!r} was charged for these batches, and {SHARED_DRAW}"
+                )
         balance = self._balance(file)
         cost = self._require_room(balance, name, bill)
         if DIVERGENCE in cost and not balance.opened:

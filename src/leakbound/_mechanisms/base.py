@@ -12,7 +12,7 @@ from leakbound._core.errors import BadArgument, NeighborMismatch
 from leakbound._core.levels import Amounts
 from leakbound._core.neighbors import Neighbors
 from leakbound._mechanisms import sampling
-from leakbound._mechanisms.statements import Statements, of_a_part
+from leakbound._mechanisms.statements import Statements, of_a_part, require_fresh_draws
 from leakbound._privacy_loss.facts import Facts
 from leakbound._privacy_loss.group_privacy import ONE_UNIT, Change
 from leakbound._privacy_loss.witnesses import Use
@@ -161,6 +161,7 @@ class Repeated(Wrapper):
     def __post_init__(self) -> None:
         count = checks.whole("count", self.count)
         checks.store(self, count=count, neighbors=self.mechanism.neighbors)
+        require_fresh_draws(self._draws() * min(count, 2))
 
     def _bounds(self, change: Change) -> list[Facts]:
         return [Facts.composed([(one, self.count)]) for one in self.mechanism._bounds(change)]

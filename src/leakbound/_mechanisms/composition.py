@@ -12,7 +12,7 @@ from leakbound._core.levels import Amounts
 from leakbound._core.neighbors import DEFAULT_NEIGHBORS, require_same
 from leakbound._core.schedules import FEWEST_STEPS, few_lines
 from leakbound._mechanisms.base import Mechanism, require_mechanism
-from leakbound._mechanisms.statements import of_a_part
+from leakbound._mechanisms.statements import of_a_part, require_fresh_draws
 from leakbound._privacy_loss.facts import Facts
 from leakbound._privacy_loss.group_privacy import ONE_UNIT, Change
 from leakbound._privacy_loss.witnesses import Use
@@ -29,6 +29,7 @@ class Composition(Mechanism):
         for part in self.parts:
             require_same(neighbors, part.neighbors)
         checks.store(self, neighbors=neighbors)
+        require_fresh_draws(self._draws())
 
     def __repr__(self) -> str:
         if len(self.parts) < FEWEST_STEPS:

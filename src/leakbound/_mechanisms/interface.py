@@ -6,6 +6,7 @@ A subclass states these through underscored methods, which keeps them out of the
 from leakbound._core.levels import Amounts
 from leakbound._mechanisms.base import Mechanism
 from leakbound._mechanisms.leaf import Leaf
+from leakbound._mechanisms.statements import sole_use
 from leakbound._privacy_loss.facts import Facts
 from leakbound._privacy_loss.group_privacy import ONE_UNIT
 from leakbound._privacy_loss.witnesses import Use
@@ -34,6 +35,11 @@ def is_tight(mechanism: Mechanism) -> bool:
 def assumptions_of(mechanism: Mechanism) -> list[str]:
     """What must be true of the real release, in sentences, each once."""
     return list(dict.fromkeys(mechanism._assumptions()))
+
+
+def draws_of(mechanism: Mechanism) -> list[str]:
+    """Those of its assumptions that no other charge may have, since each names a secret draw."""
+    return [*map(sole_use, mechanism._draws())]
 
 
 def typed_cost(mechanism: Mechanism) -> Amounts:

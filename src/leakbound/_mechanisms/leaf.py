@@ -31,6 +31,9 @@ class Leaf(Mechanism):
     def _is_generic(self) -> bool:
         return self._generic
 
+    def _draws(self) -> list[int]:
+        return []
+
     def _witness(self) -> Facts:
         """For one unit of a generic leaf."""
         return self._facts()

@@ -54,6 +54,10 @@ class Parallel(Mechanism):
         parts = tuple(part._at_any_size() for part in self.parts)
         return self if parts == self.parts else replace(self, parts=parts)
 
+    def _draws(self) -> list[int]:
+        """A unit is in one part, so the parts may share a draw."""
+        return list(set(super()._draws()))
+
     def _made_of(self) -> Sequence[Mechanism]:
         return self.parts
 

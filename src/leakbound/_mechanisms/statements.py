@@ -3,10 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
+from leakbound._core.errors import BadArgument
 from leakbound._core.levels import Amounts
 from leakbound._privacy_loss.facts import Facts
 from leakbound._privacy_loss.group_privacy import Change
 from leakbound._privacy_loss.witnesses import Use
+
+SHARED_DRAW = (
+    "runs on the same fixed batches do not compose; count all their passes in the epochs of one "
+    "sampler.mechanism(...), or give each run a sampler of its own"
+)
 
 
 class Statements(ABC):
@@ -65,6 +71,20 @@ class Statements(ABC):
     def _limits_replacement(self) -> bool:
         """Whether some part covers only some of the units that could take a unit's place."""
         return any(part._limits_replacement() for part in self._made_of())
+
+    def _draws(self) -> list[int]:
+        """The secret draws, by name, that its bound takes to serve no other release."""
+        return [draw for part in self._made_of() for draw in part._draws()]
+
+
+def sole_use(draw: int) -> str:
+    """A ledger finds an earlier use of the draw by this very text."""
+    return f"No other run uses the fixed batches named {draw:016x}."
+
+
+def require_fresh_draws(draws: Sequence[int]) -> None:
+    if len(set(draws)) < len(draws):
+        raise BadArgument(SHARED_DRAW)
 
 
 def of_a_part(use: Use) -> Use:

@@ -2,6 +2,8 @@
 
 import secrets
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Literal
 
@@ -9,12 +11,28 @@ import numpy as np
 
 from leakbound._core import checks
 from leakbound._core.errors import BadValue
+from leakbound._core.fields import Keys
 from leakbound._core.neighbors import DEFAULT_NEIGHBORS, Neighbors
 from leakbound._mechanisms.base import Mechanism
-from leakbound._mechanisms.training.dpsgd import ALLOCATIONS, dpsgd
+from leakbound._mechanisms.statements import sole_use
+from leakbound._mechanisms.training.dpsgd import ALLOCATIONS, DPSGD
 from leakbound._noise.uniform import Integers, integers_below
 
 _MOST_ROWS = 2**31
+
+
+@dataclass(frozen=True, kw_only=True)
+class _RunOnFixedBatches(DPSGD):
+    draw: int
+
+    def _draws(self) -> list[int]:
+        return [self.draw]
+
+    def _assumptions(self) -> list[str]:
+        return [*super()._assumptions(), sole_use(self.draw)]
+
+    def _entry(self) -> Keys:
+        return {key: value for key, value in super()._entry().items() if key != "draw"}
 
 
 class AllocationSampler:
@@ -81,16 +99,17 @@ class AllocationSampler:
         """DP-SGD with one step on each of these batches.
 
         Under "fixed_allocation", describe all the passes at once, at their least noise. Runs that
-        share their batches do not compose: to repeat, tune or charge again, make a new sampler.
+        share their batches do not compose, so a second one is refused by `repeated`, `compose`,
+        `RepeatAndSelect` and a ledger. Give it a new sampler.
 
         Args:
             noise_multiplier: The noise standard deviation divided by the clipping norm.
             epochs: The number of passes. Count one that was broken off as whole, unless it is the
-                last. Fixed batches are one draw, so count here every pass that any run makes over
-                them: the mechanisms of two calls do not compose.
+                last.
             neighbors: The neighboring relation and the privacy unit.
         """
-        return dpsgd(
+        run = DPSGD if self._kept is None else partial(_RunOnFixedBatches, draw=self._name)
+        return run(
             noise_multiplier=noise_multiplier,
             sample_rate=1 / self._bins,
             epochs=epochs,

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from leakbound._core import checks
 from leakbound._core.errors import BadValue
 from leakbound._mechanisms.base import Mechanism, Wrapper, require_mechanism
+from leakbound._mechanisms.statements import require_fresh_draws
 from leakbound._privacy_loss.derived.selected import (
     SELECTION_ERROR,
     SelectedPair,
@@ -50,6 +51,8 @@ class RepeatAndSelect(Wrapper):
             raise BadValue("mean", checks.complaint(f"from 1 to {_MOST_RUNS:g}", self.mean))
         shape = checks.at_least("shape", self.shape, 0)
         checks.store(self, mean=mean, shape=shape, neighbors=neighbors)
+        if not self._is_one_run:
+            require_fresh_draws(self._draws() * 2)
 
     @property
     def _is_one_run(self) -> bool:
