@@ -134,3 +134,19 @@ def test_the_highest_error_rate_has_the_stated_tail(runs):
     with mp.workdps(40):
         tail = sum(mp.binomial(runs, k) * rate**k * (1 - rate) ** (runs - k) for k in range(1000))
     assert 0.024999 < tail <= 0.025
+
+
+@pytest.mark.parametrize("counts", [COUNTS, "--canaries 100 --guesses 100 --correct 100"])
+def test_the_empirical_epsilon_is_at_the_delta_given_whatever_the_claim(cli, tmp_path, counts):
+    lb.Plan(parts={"count": lb.Laplace(scale=0.1)}, delta=0.1).save(tmp_path / "plan.toml")
+    claims = ["--epsilon 9", "--mu 5", f"{tmp_path}/plan.toml", ""]
+    outcomes = [cli(f"audit {claim} --delta 1e-3 {counts} --json") for claim in claims]
+    assert len({(one.json["epsilon_at_least"], one.json["delta"]) for one in outcomes}) == 1
+    assert outcomes[-1].code == 0
+    assert "refuted" not in outcomes[-1].json
+    assert "claim" not in cli(f"audit --delta 1e-3 {counts}").out
+
+
+def test_a_perfect_attack_does_not_refute_the_absence_of_a_claim():
+    assert not audit(None, 0, 0).refuted
+    assert not lb.audit(canaries=1000, guesses=1000, correct=1000).refuted

@@ -122,6 +122,9 @@ def test_a_name_is_shown_as_typed_however_narrow_the_terminal(cli, monkeypatch):
 
 def test_the_last_value_of_a_flag_wins(cli):
     assert cli("convert --mu 1 --mu 2 --delta 1e-5 --json --json").json["given"] == {"mu": 2}
-    for words, expected in (("--drop-last --keep-last", False), ("--keep-last --drop-last", True)):
+    for words, expected in (
+        ("--drop-last --no-drop-last", False),
+        ("--no-drop-last --drop-last", True),
+    ):
         _, bound, _ = _cli.application("dpsgd").parse_args(f"dpsgd {words}")
         assert bound.arguments["drop_last"] is expected

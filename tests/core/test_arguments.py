@@ -4,6 +4,7 @@ import pickle
 import pytest
 
 import leakbound as lb
+from leakbound import release, tradeoff
 
 RUN = {"noise_multiplier": 1, "sample_rate": 0.1, "steps": 10}
 GAUSSIAN = lb.Gaussian(sigma=1)
@@ -63,3 +64,28 @@ def test_bounds_cannot_be_mistaken_for_a_number():
 )
 def test_text_rounds_outward(lower, upper, text):
     assert str(lb.Bounds(lower, upper)) == text
+
+
+def aggregator():
+    return release.Aggregator(noise_multiplier=1, max_norm=1, sample_rate=0.1, dataset_size=10)
+
+
+@pytest.mark.parametrize(
+    ("make", "way_out"),
+    [
+        (lambda: lb.ZCDP(rho=1), "lb.Declared"),
+        (lambda: tradeoff.gaussian(mu=1), "lb.Declared"),
+        (lambda: lb.RenyiCurve(orders=[2], divergences=[1]), "lb.Declared"),
+        (lambda: [GAUSSIAN], "lb.compose"),
+        (lambda: lb.account(GAUSSIAN), "went into lb.account"),
+        (lambda: lb.Plan(parts={"count": GAUSSIAN}), "its .mechanism$"),
+        (lambda: lb.AllocationSampler(dataset_size=9, batches=3), r"its .mechanism\(...\)"),
+        (lambda: lb.AllocationSampler(dataset_size=9, batches=3).mechanism, "call it"),
+        (aggregator, "its .planned"),
+        (lambda: "leakbound", "to_mechanism"),
+        (lambda: 1.0, "lb.Gaussian"),
+    ],
+)
+def test_what_is_mistaken_for_a_mechanism_is_told_the_way_to_one(make, way_out):
+    with pytest.raises(lb.LeakboundError, match=way_out):
+        lb.account(make())

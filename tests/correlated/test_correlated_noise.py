@@ -45,6 +45,15 @@ def test_a_run_that_stops_early_pays_for_its_own_rows(steps, squares):
     assert lb.account(short).mu().upper == pytest.approx(math.sqrt(squares) / 3, rel=1e-12)
 
 
+def test_a_single_participation_is_never_assumed():
+    """This strategy's own limits have more than twice the epsilon of one participation."""
+    strategy = correlated.blt(steps=200, participations=4, min_separation=50)
+    with pytest.raises(ValueError, match=r"^participations is missing"):
+        run(strategy=strategy, neighbors=ZERO_OUT)
+    once = run(strategy=strategy, participations=1, neighbors=ZERO_OUT)
+    assert lb.account(once).mu().upper == pytest.approx(np.linalg.norm(strategy.coefficients) / 3)
+
+
 def test_the_reference_value_of_cyclic_poisson_sampling():
     (case,) = [one for one in CASES if one["quantity"] == "cyclic_poisson_epsilon"]
     keys = case["inputs"]

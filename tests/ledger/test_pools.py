@@ -196,7 +196,7 @@ def test_typed_charges_add_up_until_the_pool_opens_and_then_enter_it(new):
 
 def test_a_charge_that_is_refused_opens_no_pool(new):
     ledger, run = new(), lb.dpsgd(noise_multiplier=0.6, sample_rate=0.001, steps=1000)
-    with pytest.raises(lb.BudgetExceeded, match="a delta of its own"):
+    with pytest.raises(lb.BudgetExceeded, match="give it a delta"):
         ledger.charge(run)
     with pytest.raises(lb.BudgetExceeded):
         ledger.charge(lb.Laplace(scale=50).repeated(200))

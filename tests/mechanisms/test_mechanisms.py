@@ -377,7 +377,7 @@ def test_a_group_is_not_sampled_as_if_it_were_one_unit(grouped):
 
 
 @pytest.mark.parametrize("epochs", [1, 2, 60, 235, 1000])
-@pytest.mark.parametrize(("flag", "squared"), [("", 5), ("--keep-last", 5), ("--drop-last", 4)])
+@pytest.mark.parametrize(("flag", "squared"), [("", 5), ("--no-drop-last", 5), ("--drop-last", 4)])
 def test_shuffled_epochs_count_as_they_are_given(cli, epochs, flag, squared):
     flags = f"--dataset-size 60000 --batch-size 256 --epochs {epochs} --sampling shuffle {flag}"
     found = cli(f"dpsgd --noise-multiplier 40 {flags} --delta 1e-5 --json").json

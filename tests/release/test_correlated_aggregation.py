@@ -214,7 +214,8 @@ def test_the_round_off_is_paid_for_wherever_the_run_stops(limits):
         error = Fraction(stream._recurrence.error * stream._limit)
         run = aggregator.mechanism
         if not limits:
-            run, steps = replace(run, sample_rate=None, neighbors=ZERO_OUT), min(steps, 2)
+            run = replace(run, sample_rate=None, participations=1, neighbors=ZERO_OUT)
+            steps = min(steps, 2)
         stated = Fraction(lb.account(run).mu().upper)
         shift = stated * 2**31 * 2**stream._bits + 2 * error * Fraction(math.sqrt(steps * size))
         assert shift / Fraction(stream._sigma) <= stated

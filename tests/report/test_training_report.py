@@ -60,7 +60,7 @@ def test_a_run_with_no_finite_epsilon_has_a_plot():
 @pytest.mark.slow
 def test_a_schedule_is_one_row():
     html = lb.report(lb.compose(*SCHEDULE[::50], SCHEDULE[-1]), delta=DELTA).html
-    assert html.count('<div class="bar"') == 1
+    assert html.count("dpsgd (") == 1
     assert "41 x dpsgd (noise_multiplier 2 to 1, sample_rate 0.01, steps 1)" in html
 
 
@@ -92,3 +92,43 @@ def test_the_command_shows_a_schedule_as_one_line(cli, tmp_path):
     lb.Plan(parts=parts, delta=DELTA).save(tmp_path / "plan.toml")
     text = " ".join(cli(f"account {tmp_path / 'plan.toml'}").out.split())
     assert "30: step 0 to step 29 Schedule 30 x dpsgd (noise_multiplier 2 to 1.98549," in text
+
+
+def test_a_report_prints_as_a_privacy_statement():
+    person = lb.Neighbors.add_remove(unit="person")
+    text = str(lb.report(run(steps=1000, neighbors=person), delta=DELTA))
+    stated = float(text.split("epsilon = ")[1].split()[0])
+    assert epsilon(run(steps=1000)).upper <= stated < 1.83
+    for words in ("delta = 1e-05", "removing one person", "steps 1000", "Poisson", "1e-10"):
+        assert words in text
+    assert str(lb.report(run(0), delta=DELTA)).startswith("No finite epsilon")
+
+
+def test_a_ledgers_statement_has_its_budget_and_not_what_was_spent(tmp_path):
+    ledger = lb.Ledger.create(tmp_path / "b.db", budget=lb.ApproxDP(epsilon=3, delta=DELTA))
+    ledger.charge(run(steps=1000), name="ranker\x1b", delta=1e-6)
+    text = str(lb.report(ledger))
+    assert text.splitlines()[0].endswith("epsilon = 3, delta = 1e-05.")
+    assert "ranker" in text
+    assert "Poisson" in text
+    assert "\x1b" not in text
+
+
+@pytest.mark.parametrize("name", ["card.md", "report.PDF", "curve.png"])
+def test_a_page_is_not_saved_under_the_name_of_another_format(tmp_path, name):
+    with pytest.raises(ValueError, match=r"ends in \.html, or use str"):
+        lb.report(run(), delta=DELTA).save(tmp_path / name)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", ["account plan.toml", "ledger show b.db"])
+def test_a_commands_report_takes_a_title(cli, tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    lb.Plan(parts={"count": lb.Gaussian(sigma=2)}, delta=DELTA).save("plan.toml")
+    lb.Ledger.create("b.db", budget=lb.PureDP(epsilon=1))
+    assert "give --report too" in cli(f"{command} --title Ranker").err
+    assert cli(f"{command} --title Ranker --report page.html").code == 0
+    html = (tmp_path / "page.html").read_text("utf-8")
+    assert "<h1>Ranker</h1>" in html
+    assert "what each part contributes" not in html

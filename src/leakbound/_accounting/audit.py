@@ -13,8 +13,10 @@ from leakbound._core import checks
 from leakbound._core.errors import BadValue
 from leakbound._core.fields import Keys
 from leakbound._core.levels import Level
+from leakbound._core.mistaken import way_to_mechanism
 from leakbound._mechanisms.base import Mechanism
 from leakbound._mechanisms.basic.declared import Declared, RenyiCurve
+from leakbound._mechanisms.basic.gaussian import Gaussian
 from leakbound._numerics.roots import bracket_crossing
 from leakbound._numerics.rounding import QUANTILE, down, log
 from leakbound.tradeoff import Curve
@@ -54,7 +56,7 @@ _Claim = Mechanism | Level | RenyiCurve | Curve
 
 @overload
 def audit(
-    claim: _Claim,
+    claim: _Claim | None = None,
     *,
     false_positives: int,
     negatives: int,
@@ -67,7 +69,7 @@ def audit(
 
 @overload
 def audit(
-    claim: _Claim,
+    claim: _Claim | None = None,
     *,
     canaries: int,
     guesses: int,
@@ -78,7 +80,7 @@ def audit(
 
 
 def audit(
-    claim: _Claim,
+    claim: _Claim | None = None,
     *,
     false_positives: int | None = None,
     negatives: int | None = None,
@@ -102,7 +104,8 @@ def audit(
     f-Differential Privacy in One Run".
 
     Args:
-        claim: A mechanism, a privacy level, a Renyi curve or a trade-off curve.
+        claim: A mechanism, a privacy level, a Renyi curve or a trade-off curve. With none,
+            nothing is refuted, and the result has the same empirical epsilon and mu.
         false_positives: How many of the `negatives` the attack took for members.
         negatives: The number of releases made without the unit.
         false_negatives: How many of the `positives` the attack missed.
@@ -126,8 +129,11 @@ def audit(
     >>> found.refuted, round(found.mu_at_least, 2), round(found.epsilon_at_least(1e-5), 2)
     (False, 0.78, 2.68)
     """
+    if claim is None:
+        claim = Gaussian(sigma=0)  # it promises nothing
     if not isinstance(claim, _Claim):
-        raise BadValue("claim", checks.complaint("a mechanism, a level or a curve", claim))
+        problem = checks.complaint("a mechanism, a level or a curve", claim)
+        raise BadValue("claim", f"{problem}; {way_to_mechanism(claim)}")
     mechanism = claim if isinstance(claim, Mechanism) else Declared(claim)
     risk = 1 - checks.fraction("confidence", confidence)
     risk /= checks.whole("thresholds", thresholds, least=1, most=10**6)

@@ -85,7 +85,11 @@ def calibrate_to_digits(
     try:
         inspect.signature(build).bind(1.0)
     except TypeError:
-        raise BadValue("build", "must be a function from the parameter to a mechanism") from None
+        raise BadValue(
+            "build",
+            "must be a function from the parameter to a mechanism, such as "
+            "lambda z: lb.dpsgd(noise_multiplier=z, ...)",
+        ) from None
     tolerance = checks.fraction("tolerance", tolerance)
     if integer is not None:
         checks.instance("integer", integer, bool, "True, False or None")

@@ -2,13 +2,13 @@
 
 from leakbound._accounting.guarantee import DEFAULT_TOLERANCE
 from leakbound._cli.options import (
-    PAGES,
     AsJson,
     PlanPath,
     ReportPath,
+    Title,
     Tolerance,
     command,
-    require_output,
+    require_report,
 )
 from leakbound._cli.output import (
     SUMMARY_HELP,
@@ -23,6 +23,7 @@ from leakbound._core import checks
 from leakbound._mechanisms.interface import assumptions_of
 from leakbound._numerics.bounds import text_up
 from leakbound._plan.plan import Plan, shown_parts
+from leakbound._report.page import titled
 from leakbound._report.report import plan_report
 
 app = command("account", epilogue=SUMMARY_HELP)
@@ -36,6 +37,7 @@ def account(
     delta: Number = None,
     max_epsilon: Number = None,
     report: ReportPath = None,
+    title: Title = None,
     tolerance: Tolerance = DEFAULT_TOLERANCE,
     as_json: AsJson = False,
 ) -> int:
@@ -49,11 +51,11 @@ def account(
         max_epsilon: Exit with 1 unless epsilon is at most this.
     """
     limit = None if max_epsilon is None else checks.nonnegative("max_epsilon", max_epsilon)
-    require_output("report", report, PAGES, [plan])
+    require_report(report, title, [plan])
     loaded = Plan.load(plan)
     page = plan_report(loaded, delta, tolerance)
     if report:
-        page.save(report)
+        titled(page, title).save(report)
     summary, mechanism, digits = page.summary, loaded.mechanism, digits_for(tolerance)
     exceeded = limit is not None and summary.epsilon.upper > limit
     shown = shown_parts(loaded)

@@ -1,5 +1,7 @@
 """`leakbound audit`: test a privacy claim against a membership inference attack's errors."""
 
+from dataclasses import replace
+
 from leakbound._accounting.audit import Audit, audit as run_audit
 from leakbound._accounting.one_run import OneRunAudit
 from leakbound._cli.options import AsJson, LevelFlags, command
@@ -36,7 +38,8 @@ def audit(
     The claim is a plan or a privacy level. The attack's false-positive rate (FPR)
     and false-negative rate (FNR) get Clopper-Pearson upper bounds, so its trials
     must be independent. For an audit of one run, give --canaries, --guesses and
-    --correct instead. Exits with 1 if the claim is refuted.
+    --correct instead. Exits with 1 if the claim is refuted. The empirical epsilon
+    is stated at --delta, which may also come with no claim.
 
     For example:
       leakbound audit --epsilon 2 --delta 1e-5 --false-positives 50 \\
@@ -55,8 +58,12 @@ def audit(
         confidence: The confidence level, for all the bounds at once.
         thresholds: How many thresholds, or numbers of guesses, were tried on the same trials.
     """
-    if bool(claim) == bool(plan):
-        raise BadArgument("give one claim: a plan, or a level such as --epsilon with --delta")
+    level = claim if claim.epsilon is not None else replace(claim, delta=None)
+    if (level and plan) or not (claim or plan):
+        raise BadArgument(
+            "give one claim: a plan, or a level such as --epsilon with --delta; or give --delta "
+            "alone, for the empirical epsilon"
+        )
     loaded = Plan.load(plan) if plan else None
     counts: Keys = {
         "false_positives": false_positives,
@@ -67,11 +74,12 @@ def audit(
         "guesses": guesses,
         "correct": correct,
     }
-    claimed = loaded.mechanism if loaded else claim.level()
+    claimed = loaded.mechanism if loaded else level.level() if level else None
     found: Audit | OneRunAudit = run_audit(
         claimed, **counts, confidence=confidence, thresholds=thresholds
     )
-    at_delta = checks.below_one("delta", (loaded.delta if loaded else claim.delta) or 0)
+    delta = loaded.delta if loaded and claim.delta is None else claim.delta
+    at_delta = checks.below_one("delta", delta or 0)
     least = found.epsilon_at_least(at_delta)
     verdict = "REFUTED" if found.refuted else "not refuted, which proves nothing,"
     if isinstance(found, Audit):
@@ -80,12 +88,15 @@ def audit(
         keys = {"refuted": found.refuted, "mu_at_least": found.mu_at_least}
         score = f"{int(correct):,} of its {int(guesses):,} guesses were right"
         attack = [("Attack", f"{score}, among {int(canaries):,} canaries in one run")]
+    rows = [("Verdict", f"the claim is {verdict} at confidence {float(confidence):g}"), *attack]
+    if claimed is None:
+        keys = {key: item for key, item in keys.items() if key not in ("refuted", "fnr_claimed")}
+        rows = [("Confidence", f"{float(confidence):g}, for all the bounds at once"), attack[0]]
     print_result(
         as_json,
         {**keys, "epsilon_at_least": least, "delta": at_delta, "confidence": float(confidence)},
         [
-            ("Verdict", f"the claim is {verdict} at confidence {float(confidence):g}"),
-            *attack,
+            *rows,
             (
                 "Lower bounds",
                 f"epsilon is at least {text_down(least, 4)} at delta = {at_delta:g}, "

@@ -12,14 +12,14 @@ from leakbound._accounting.calibrate import calibrate, calibrate_to_digits
 from leakbound._accounting.guarantee import DEFAULT_TOLERANCE, account, upper_epsilon
 from leakbound._accounting.summary import Summary, summarise
 from leakbound._cli.options import (
-    PAGES,
     AsJson,
     NeighborFlags,
     ReportPath,
+    Title,
     Tolerance,
     command,
     one_of,
-    require_output,
+    require_report,
 )
 from leakbound._cli.output import (
     SUMMARY_HELP,
@@ -30,7 +30,7 @@ from leakbound._cli.output import (
     say,
     summary_rows,
 )
-from leakbound._cli.values import Number, text, word
+from leakbound._cli.values import Number, word
 from leakbound._core import checks
 from leakbound._core.errors import BadArgument, BadValue, Unreachable
 from leakbound._core.levels import ApproxDP
@@ -55,11 +55,11 @@ def dpsgd(
     steps: Number = None,
     epochs: Number = None,
     sampling: Annotated[str, word("How batches are really formed.", SAMPLINGS)] = "poisson",
-    drop_last: Annotated[bool | None, Parameter(negative="--keep-last")] = None,
+    drop_last: Annotated[bool | None, Parameter(negative="--no-drop-last")] = None,
     neighbors: NeighborFlags = NeighborFlags(),
     group_size: Number = 1,
     report: ReportPath = None,
-    title: Annotated[str | None, text("TEXT", "The report's heading.")] = None,
+    title: Title = None,
     tolerance: Tolerance = DEFAULT_TOLERANCE,
     as_json: AsJson = False,
 ) -> None:
@@ -86,7 +86,7 @@ def dpsgd(
         batch_size: The expected number of rows in a batch.
         steps: The number of batches.
         epochs: Passes over the data, rounded up to whole steps.
-        drop_last: What shuffled epochs do with a short last batch. By default both are covered.
+        drop_last: Whether shuffled epochs drop a short last batch. By default both are covered.
         group_size: For group privacy: the most rows that one privacy unit has.
     """
     finds_length = noise_multiplier is not None and epsilon is not None
@@ -104,9 +104,7 @@ def dpsgd(
     one_of(sample_rate=sample_rate, batch_size=batch_size)
     if not finds_length:
         one_of(steps=steps, epochs=epochs)
-    require_output("report", report, PAGES, [])
-    if title is not None and report is None:
-        raise BadValue("title", "is for a report; give --report too")
+    require_report(report, title, [])
     run = DPSGD(
         noise_multiplier=noise_multiplier or 0,
         sample_rate=sample_rate,
@@ -182,7 +180,7 @@ def _run_rows(run: DPSGD) -> list[Row]:
         length += f", in {_counted(run.epoch_count, 'epoch')} of {run.batches_in_epoch:,}"
     if run.sampling == "shuffle" and run.rate and run.drop_last is None:
         kept = replace(run, drop_last=False).epoch_count
-        length += f", or in {kept:,} with --keep-last" if kept < run.epoch_count else ""
+        length += f", or in {kept:,} with --no-drop-last" if kept < run.epoch_count else ""
     noise, size = run.noise_multiplier, run.group_size
     group = f", as a group of up to {size} rows" if size > 1 else ""
     return [

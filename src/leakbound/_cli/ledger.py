@@ -7,15 +7,15 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from leakbound._cli.options import (
-    PAGES,
     AsJson,
     LevelFlags,
     MatrixFlags,
     NeighborFlags,
     ReportPath,
+    Title,
     command,
     given,
-    require_output,
+    require_report,
 )
 from leakbound._cli.output import print_result, say
 from leakbound._cli.values import OptionalFile, file, number, text
@@ -64,17 +64,19 @@ def init(
 
 
 @app.command(sort_key=1)
-def show(path: LedgerPath, /, *, report: ReportPath = None, as_json: AsJson = False) -> None:
+def show(
+    path: LedgerPath, /, *, report: ReportPath = None, title: Title = None, as_json: AsJson = False
+) -> None:
     """Show the budget, its charges, and what is left.
 
     For example:
       leakbound ledger init budget.db --rho 0.5
       leakbound ledger show budget.db --report budget.html
     """
-    require_output("report", report, PAGES, [path])
+    require_report(report, title, [path])
     book = Ledger.open(path)
     if report:
-        make_report(book).save(report)
+        make_report(book, title=title).save(report)
     _print(book, as_json)
 
 

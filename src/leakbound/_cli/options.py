@@ -42,6 +42,7 @@ def section(title: str) -> Parameter:
 Tolerance = Annotated[Any, number("The relative gap allowed between lower and upper bounds.")]
 PlanPath = Annotated[Path, file("A TOML or JSON plan.")]
 ReportPath = Annotated[Path | None, file("Also write a report, as one HTML file.")]
+Title = Annotated[str | None, text("TEXT", "The report's heading.")]
 AsJson = Annotated[bool, switch("Print JSON instead of text."), Parameter(name="--json")]
 Encoding = Annotated[str | None, text("NAME", "The encoding, if it is not UTF-8, such as cp1250.")]
 
@@ -96,6 +97,12 @@ def one_of(**flags: object) -> None:
         raise BadArgument(f"{' and '.join(present)} conflict; give only one of them")
     if not present:
         raise BadArgument(f"give {' or '.join(flag(name) for name in flags)}")
+
+
+def require_report(path: Path | None, title: str | None, inputs: Sequence[Path]) -> None:
+    require_output("report", path, PAGES, inputs)
+    if title is not None and path is None:
+        raise BadValue("title", "is for a report; give --report too")
 
 
 def require_output(

@@ -180,7 +180,7 @@ def refusal(what: str, costs: Sequence[Amounts], balance: Balance, place: object
         have = repr(as_float(left[SLACK], "lower"))
         advice = "; give it a smaller delta, or give its cost as a share"
     if DIVERGENCE in costs[0] and all(balance.outside.values()):
-        advice = f"; with an epsilon and a delta of its own, it could use the {outside} that is "
+        advice = f"; if you give it a delta, it can be paid from the {outside} that is "
         advice += "outside the pool" if balance.opened else "left"
     return f"{what} {price}, but only {have} is left in {place}; nothing was charged{advice}"
 

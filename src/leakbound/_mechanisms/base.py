@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from leakbound._core import checks
 from leakbound._core.errors import BadArgument, NeighborMismatch
 from leakbound._core.levels import Amounts
+from leakbound._core.mistaken import way_to_mechanism
 from leakbound._core.neighbors import Neighbors
 from leakbound._mechanisms import sampling
 from leakbound._mechanisms.statements import Statements, of_a_part, require_fresh_draws
@@ -116,8 +117,7 @@ class Mechanism(Statements):
 def require_mechanism(name: str, value: object) -> Mechanism:
     if isinstance(value, Mechanism):
         return value
-    wanted = "a mechanism, such as lb.Gaussian(sigma=2) or lb.Declared(level)"
-    raise BadArgument(f"{name} {checks.complaint(wanted, value)}")
+    raise BadArgument(f"{name} {checks.complaint('a mechanism', value)}; {way_to_mechanism(value)}")
 
 
 def _require_any_size(mechanism: Mechanism, action: str, way_out: str) -> None:

@@ -185,7 +185,8 @@ class PlanFile:
         """The whole plan, as a function of the key at an address such as training.steps."""
         name, _, key = address.rpartition(".")
         if name not in self.entries:
-            way_out = checks.suggestion(name or key, self.entries)
+            example = f"{next(iter(self.entries))}.{key}"
+            way_out = checks.suggestion(name or key, self.entries) or f", such as {example!r}"
             raise BadValue("solve", f"must be NAME.KEY for a mechanism of {self._path}{way_out}")
         others = [self.part(other) for other in self.entries if other != name]
         return lambda value: compose(self.part(name, {key: value}), *others)

@@ -94,7 +94,7 @@ def epsilon_delta(guarantee: Guarantee, summary: Summary) -> Figure:
 
 def steps(epsilons: Mapping[int, float], delta: float) -> Figure:
     figure, axes = _axes("Steps", f"Epsilon, at delta {delta:g}")
-    figure.set_size_inches(8, 3.2)
+    figure.set_size_inches(5.6, 3)
     counts, values = np.array(list(epsilons), dtype=float), np.array(list(epsilons.values()))
     finite = np.isfinite(values)
     axes.plot(counts[finite], values[finite], ".-", color=_INK, linewidth=1, clip_on=False)
@@ -105,7 +105,7 @@ def steps(epsilons: Mapping[int, float], delta: float) -> Figure:
         axes.axvspan(start, counts[-1], color=_FAINT, alpha=0.15, label="No finite epsilon")
         axes.legend(frameon=False, loc="upper right", fontsize=9)
     axes.set(xlim=(0, counts[-1]), ylim=(0, 1.12 * values[finite].max() or 1))
-    axes.xaxis.set_major_locator(MaxNLocator(7, integer=True, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
     if counts[-1] < 1e9:
         axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     return figure

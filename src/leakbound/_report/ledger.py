@@ -1,5 +1,7 @@
 """The report on a ledger: the guarantee of its privacy budget, its charges, and their results."""
 
+from functools import cached_property
+
 from leakbound._core.fields import Keys
 from leakbound._core.levels import amounts_of, level_text
 from leakbound._ledger.ledger import Ledger, path_of, statement_of, stored_results
@@ -19,7 +21,7 @@ from leakbound._numerics.bounds import text_down, text_up
 from leakbound._plan.plan import Plan
 from leakbound._report.privacy import ALWAYS_ASSUMED, PrivacyReport
 from leakbound.release._results.page import page_keys
-from leakbound.release._results.result import read_result
+from leakbound.release._results.result import Result, read_result
 
 
 class LedgerReport(PrivacyReport):
@@ -37,9 +39,27 @@ class LedgerReport(PrivacyReport):
         self._charges, self._balance = statement.charges, statement.balance
         self._pool = pool_of(self._balance)
 
-    def _keys(self) -> Keys:
-        balance, pool = self._balance, self._pool
-        results = {name: read_result(keys, "new") for name, keys in self._results.items()}
+    @cached_property
+    def _read_results(self) -> dict[str, Result]:
+        return {name: read_result(keys, "new") for name, keys in self._results.items()}
+
+    def _claim(self) -> str:
+        return (
+            "All the releases that are ever charged to this ledger are together differentially "
+            f"private, with {level_text(self._budget)}."
+        )
+
+    def _covered(self) -> list[str]:
+        return [f"{one.name}: {self._description(one)}" for one in self._charges] or ["nothing yet"]
+
+    def _description(self, charge: Charge) -> str:
+        result = self._results.get(charge.name)
+        queries = result["queries"] if result else {}
+        listed = ", ".join(f"{name} ({answer['kind']})" for name, answer in queries.items())
+        return listed or charge.description
+
+    def _assumptions(self) -> list[str]:
+        results = self._read_results
         # A result has its whole mechanism, whose wording may have been corrected since the charge.
         assumed = [
             text
@@ -50,6 +70,10 @@ class LedgerReport(PrivacyReport):
                 else one.assumptions
             )
         ]
+        return [*dict.fromkeys(assumed), *ALWAYS_ASSUMED]
+
+    def _keys(self) -> Keys:
+        balance, pool = self._balance, self._pool
         return super()._keys() | {
             "budget": level_text(self._budget),
             "states_epsilon": "epsilon" in vars(self._budget),
@@ -61,14 +85,13 @@ class LedgerReport(PrivacyReport):
             "charges": [
                 {
                     **vars(charge),
-                    "description": _queries(self._results.get(charge.name)) or charge.description,
+                    "description": self._description(charge),
                     "cost": cost_in_words(charge, lambda cost: rounded_text(cost, text_up)),
                     "share": self._part(charge),
                 }
                 for charge in self._charges
             ],
-            "results": {name: page_keys(result) for name, result in results.items()},
-            "assumptions": [*dict.fromkeys(assumed), *ALWAYS_ASSUMED],
+            "results": {name: page_keys(result) for name, result in self._read_results.items()},
         }
 
     def _part(self, charge: Charge) -> float:
@@ -77,8 +100,3 @@ class LedgerReport(PrivacyReport):
         if self._pool and charge.share is not None:
             return charge.share * self._pool.budget.epsilon / float(whole)
         return float(amounts_of(charge.cost)[amount] / whole) if whole else 0.0
-
-
-def _queries(result: Keys | None) -> str:
-    queries = result["queries"] if result else {}
-    return ", ".join(f"{name} ({answer['kind']})" for name, answer in queries.items())

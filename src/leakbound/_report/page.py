@@ -16,9 +16,13 @@ from leakbound._numerics.bounds import percent_up, text_down, text_up
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_OTHER_FORMATS = (".md", ".pdf", ".docx", ".png", ".svg")
+
 
 class Report(ABC):
     """One self-contained HTML page, as `report` returns it. A notebook shows it as the page.
+
+    That of a guarantee prints as a privacy statement in plain text, such as a model card needs.
 
     Attributes:
         html: The page's text.
@@ -51,9 +55,15 @@ class Report(ABC):
                 or if its name ends in .html or .htm.
 
         Raises:
-            LeakboundError: If the file may not be replaced, or cannot be written.
+            LeakboundError: If the name is of another format, such as .pdf, or the file may not be
+                replaced, or cannot be written.
         """
         file = as_path(path)
+        if file.suffix.lower() in _OTHER_FORMATS:
+            raise BadArgument(
+                f"{file} names another format than HTML; choose a name that ends in .html, or use "
+                "str(report) for text and report.figures() for images"
+            )
         self._require_replaceable(file)
         write_text(file, self.html)
 

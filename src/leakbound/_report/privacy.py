@@ -17,10 +17,12 @@ from leakbound._accounting.runs import (
 )
 from leakbound._accounting.summary import summarise
 from leakbound._core.fields import Keys
+from leakbound._core.terminal import printable
 from leakbound._mechanisms.base import Mechanism
 from leakbound._mechanisms.composition import compose
 from leakbound._mechanisms.entries import write_entry
 from leakbound._mechanisms.interface import assumptions_of, facts_of
+from leakbound._numerics.bounds import percent_up, text_up
 from leakbound._plan.plan import Plan, shown_parts
 from leakbound._privacy_loss.facts import Facts
 from leakbound._privacy_loss.routes import at_most
@@ -87,6 +89,47 @@ class PrivacyReport(Report):
                 drawn |= {f"{name} {own}": x for own, x in figures_of(answer.synthetic).items()}
         return drawn
 
+    def __str__(self) -> str:
+        summary, neighbors = self.summary, self._plan.mechanism.neighbors
+        slack = f", except with probability {summary.slack!r}" if summary.slack else ""
+        attacks = ", ".join(
+            f"{percent_up(attack.tpr.upper)} at FPR {percent_up(attack.fpr)}"
+            for attack in summary.attacks
+        )
+        lines = [
+            self._claim(),
+            f"Neighboring data sets differ by {neighbors}.",
+            *(
+                [f"It also meets Gaussian DP with mu = {text_up(summary.mu.upper, 4)}{slack}."]
+                if summary.mu.upper < math.inf
+                else []
+            ),
+            f"Membership inference has a true-positive rate of at most {attacks}.",
+            *("", "It covers:", ""),
+            *(f"- {text}" for text in self._covered()),
+            *("", "It assumes:", ""),
+            *(f"- {text}" for text in self._assumptions()),
+        ]
+        return "\n".join(map(printable, lines))
+
+    def _claim(self) -> str:
+        epsilon, delta = self.summary.epsilon.upper, self.summary.delta
+        if epsilon == math.inf:
+            return f"No finite epsilon is certified at delta = {delta!r}."
+        return (
+            f"This release is differentially private, with epsilon = {text_up(epsilon)} at "
+            f"delta = {delta!r}."
+        )
+
+    def _covered(self) -> list[str]:
+        parts = shown_parts(self._plan)
+        if [part.name for part in parts] == ["Part 1"]:
+            return [parts[0].description]
+        return [f"{part.name}: {part.description}" for part in parts]
+
+    def _assumptions(self) -> list[str]:
+        return [*assumptions_of(self._plan.mechanism), _FIXED_PLAN, *ALWAYS_ASSUMED]
+
     def _require_replaceable(self, file: Path) -> None:
         if self._result:
             from leakbound.release._results.result import require_safe_to_save
@@ -108,8 +151,9 @@ class PrivacyReport(Report):
             "unbounded": self.summary.epsilon.upper == math.inf,
             "images": {name: data_url(figure) for name, figure in self._curves().items()},
             "parts": self._contributions,
+            "covered": self._covered(),
             "largest": max(finite, default=0) or 1,
-            "assumptions": [*assumptions_of(mechanism), _FIXED_PLAN, *ALWAYS_ASSUMED],
+            "assumptions": self._assumptions(),
         }
 
     def _curves(self) -> dict[str, "Figure"]:

@@ -47,7 +47,7 @@ def report(
         bits: For a channel, whether leakage is in bits instead of nats.
 
     Returns:
-        The page, to save or to show in a notebook.
+        The page, to save or to show in a notebook. Printed, it is a privacy statement in text.
 
     Raises:
         LeakboundError: If delta is missing, or an argument does not go with this `release`.

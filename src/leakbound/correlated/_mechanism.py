@@ -41,8 +41,8 @@ class CorrelatedNoise(Leaf):
         noise_multiplier: The standard deviation of z divided by the clipping norm.
         strategy: The matrix C.
         steps: The number of steps, if the run stops before the end of the strategy.
-        participations: The most steps to which one unit contributes. By default one, or with a
-            `min_separation` as many as fit.
+        participations: The most steps to which one unit contributes. With a `min_separation` it is
+            by default as many as fit. A run needs one of these two, or a `sample_rate`.
         min_separation: The least j - i between two steps i < j of one unit.
         fixed_epochs: Whether j - i is always a multiple of `min_separation`.
         independent_schedules: Whether no unit's presence affects the steps that another takes part
@@ -87,6 +87,14 @@ class CorrelatedNoise(Leaf):
         )
         if self.sample_rate is not None:
             self._check_sampling()
+        elif self.participations is None and self.min_separation is None:
+            # A strategy does not keep the limits that it was optimized for, and to assume a single
+            # participation would understate every run of several epochs.
+            raise BadValue(
+                "participations",
+                "is missing; give the most steps that one unit joins, which is 1 for a single "
+                "epoch, or a min_separation, or a sample_rate for cyclic Poisson sampling",
+            )
         elif self.neighbors.relation == "add_remove" and not self.independent_schedules:
             raise BadValue(
                 "neighbors",
