@@ -2,6 +2,7 @@
 
 import math
 import tempfile
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import duckdb
 import numpy as np
 import qif
 
-from leakbound import flow
+from leakbound import WideBoundsWarning, flow
 from measure import finish, in_turns, print_versions, table, timed, verdict
 
 RANDOM = np.random.default_rng(0)
@@ -63,6 +64,44 @@ def capacities():
     share = times[0] / min(loose)
     verdict("1,000 by 1,000 over qif's 100 by 100 at 1e-6 (target 1)", f"{share:.2f}", share <= 1)
     verdict("Renyi over Shannon, the most (target 5)", f"{slowest:.2f}", slowest <= 5)
+
+
+def searched_capacities():
+    """The capacities that have no closed form, each as its lower bound and its bounds' width."""
+    sizes, cells, widest = (5, 10, 30), {}, 0
+    for size in sizes:
+        random = np.random.default_rng(size)
+        channel = flow.Channel(random.random((size, size)), normalize=True)
+        payoffs, root = random.random((size, size)), flow.PowerMean(0.5)
+        averse, half = flow.ExponentialMean(-2), flow.ExponentialMean(0.5)
+        additive, worst = {"additive": True}, {"worst_case": True}
+        for name, measure, form in (
+            ("Gain", flow.Gain(payoffs), {}),
+            ("Gain, additive", flow.Gain(payoffs), additive),
+            ("Gain, power 0.5", flow.Gain(payoffs, mean=root), {}),
+            ("Loss, rate -2", flow.Loss(payoffs, mean=averse), {}),
+            ("Two tries", flow.Bayes(tries=2), {}),
+            ("Two tries, additive", flow.Bayes(tries=2), additive),
+            ("Guessing", flow.Guessing(), {}),
+            ("Soft guess, power 0.5", flow.SoftGuess(mean=root), {}),
+            ("Soft guess, rate -2", flow.SoftGuess(mean=averse), {}),
+            ("Information gain, rate 0.5", flow.InformationGain(mean=half), {}),
+            ("Alpha 2, beta 2", flow.AlphaBeta(alpha=2, beta=2), {}),
+            ("Arimoto 2, additive", flow.Arimoto(order=2), additive),
+            ("Shannon, worst case", flow.Shannon(), worst),
+            ("Sibson 2, worst case", flow.Sibson(order=2), worst),
+            ("Span", flow.AnyGain(span=True), additive),
+        ):
+            with warnings.catch_warnings(action="ignore", category=WideBoundsWarning):
+                found, seconds = timed(partial(flow.capacity, channel, measure, **form), repeats=1)
+            width = found.upper - found.lower
+            cells.setdefault(name, []).append(f"{found.lower:.3f} + {width:.2g}, {seconds:.2f} s")
+            widest = max(widest, width / found.lower * (size == 5))
+    table("Capacity", *(f"{size} by {size}" for size in sizes))
+    for name, row in cells.items():
+        print(f"| {name} | {' | '.join(row)} |")
+    print()
+    verdict("Relative width at 5 by 5, the most (target 0.01)", f"{widest:.1g}", widest <= 0.01)
 
 
 def leakages():
@@ -128,6 +167,7 @@ def tables():
 if __name__ == "__main__":
     print_versions("leakbound", "qif", "dit", "duckdb")
     capacities()
+    searched_capacities()
     leakages()
     tables()
     finish()

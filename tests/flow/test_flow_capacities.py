@@ -11,9 +11,8 @@ import channels
 import leakbound as lb
 from channels import ORDERS, SURVEY, grid_of_priors, random_case, random_rows
 from leakbound import flow
-from leakbound.flow._measures import gains
 from leakbound.flow._measures.base import BeliefMeasure
-from leakbound.flow._solvers import prior_search
+from leakbound.flow._solvers import branch_and_bound, prior_search, strategies
 
 pytestmark = pytest.mark.filterwarnings("ignore::leakbound.WideBoundsWarning")
 
@@ -83,8 +82,8 @@ def test_every_capacity_bounds_a_grid_of_priors_and_is_attained(measure, form, m
     channel = flow.Channel([[0.6, 0.3, 0.1], [0.15, 0.45, 0.4], [0.3, 0.05, 0.65]])
     found = flow.capacity(channel, measure, **form)
     best = max(flow.leakage(channel, prior, measure, **form) for prior in grid_of_priors(3, 12))
-    assert 0.97 * best - 1e-9 <= found.lower
-    assert best <= found.upper < math.inf
+    assert best - 1e-9 <= found.lower
+    assert best <= found.upper <= 1.01 * found.lower + 1e-9
     assert flow.leakage(channel, found.prior, measure, **form) == near(found.lower)
 
 
@@ -95,7 +94,8 @@ def test_a_small_gain_s_capacity_is_exact_and_a_search_stays_within_it(seed, add
     identity = flow.Gain(np.eye(len(prior)))
     exact = flow.capacity(channel, identity, additive=additive)
     assert (exact.lower, exact.upper) == near([flow.capacity(channel, additive=additive).upper] * 2)
-    monkeypatch.setattr(gains, "_MOST_STRATEGY_ENTRIES", 2 * len(prior) ** 2)
+    monkeypatch.setattr(strategies, "_MOST_STRATEGY_ENTRIES", 2 * len(prior) ** 2)
+    monkeypatch.setattr(branch_and_bound, "MOST_SECRETS", 0)
     monkeypatch.setattr(prior_search, "_MOST_SUBSET_ENTRIES", 0)
     monkeypatch.setattr(BeliefMeasure, "_evaluations", lambda *_: 40)
     for measure in (identity, flow.Bayes()):
@@ -112,8 +112,9 @@ def test_the_capacity_for_errors_is_that_of_bayes_security(seed):
 
 
 def test_a_hard_capacity_warns_that_it_is_wide():
+    channel = flow.Channel(random_rows(np.random.default_rng(0), 45, 3))
     with pytest.warns(lb.WideBoundsWarning, match="wider than 1e-09"):
-        flow.capacity(SURVEY, flow.AlphaBeta(alpha=2, beta=2))
+        flow.capacity(channel, flow.Bayes(tries=2), additive=True)
 
 
 @pytest.mark.parametrize(("alpha", "beta"), [(4, 2), (1.5, 1.2), (2, 5), (3, 3), (50, 1.01)])
@@ -267,6 +268,47 @@ def test_a_design_may_be_useful_and_leak_nothing_to_one_guess():
     loss, prior = flow.Loss([[0, 0, 5], [1, 1, 0]]), [0.6, 0.2, 0.2]
     best = flow.design(loss, prior, flow.Bayes(), limit=0)
     assert (best.leakage, best.loss.upper) == (0, near(0.2))
+
+
+@pytest.mark.parametrize(
+    ("gains", "prior", "least"),
+    [
+        ([[1, 1], [1, 1]], None, 0),
+        ([[1, 0], [1, 1]], None, 0),
+        ([[1, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 1]], [0.6, 0.2, 0.2], 0.4),
+        (np.eye(3), [0.4, 0.4, 0.2], 0.6),
+        ([[1, 1, 0], [1, 0, 1]], [0.4, 0.3, 0.3], 0.3),
+    ],
+)
+def test_guesses_that_tie_cost_a_design_nothing_at_a_limit_of_zero(gains, prior, least):
+    errors, measure = flow.Loss(1 - np.eye(len(gains[0]))), flow.Gain(gains)
+    strict, loose = (flow.design(errors, prior, measure, limit=limit) for limit in (0, 1e-11))
+    assert [strict.loss.upper, loose.loss.upper] == near([least, least])
+    assert flow.leakage(strict.channel, prior, measure) == near(0, 1e-15)
+    assert strict.leakage == 0
+
+
+@pytest.mark.parametrize("tiny", [1e-11, 1e-60, 1e-150, 1e-300, 5e-324])
+def test_a_tiny_entry_leaves_a_gain_s_capacity_tight(tiny):
+    two, payoffs = flow.Channel([[1, tiny], [0.5, 0.5]]), [[2, 1], [1, 2]]
+    for kind, ratio in ((flow.Gain, 7 / 6), (flow.Loss, 6 / 5)):
+        found = flow.capacity(two, kind(payoffs))
+        assert (found.lower, found.upper) == near([math.log(ratio)] * 2)
+    found = flow.capacity(two, flow.Gain(np.square(payoffs), mean=flow.PowerMean(0.5)))
+    assert (found.lower, found.upper) == near([2 * math.log(7 / 6)] * 2)
+    three = flow.Channel([[0.5, 0.5, tiny], [0.6, tiny, 0.4], [0.44, 0.53, 0.03]])
+    found = flow.capacity(three, flow.Gain([[3, 0, 3], [3, 1, 3], [2, 1, 4]]))
+    assert 0 < found.upper <= found.lower + 1e-9
+
+
+@pytest.mark.parametrize("worst_case", [False, True])
+def test_a_ratio_of_negative_losses_is_attained_or_refused(worst_case):
+    for never in (flow.Loss([[-1, 2], [2, -1]]), flow.Gain(np.zeros((2, 2)))):
+        with pytest.raises(lb.LeakboundError, match="ask for the additive"):
+            flow.capacity(SURVEY, never, worst_case=worst_case)
+    sometimes = flow.Loss([[1, 0], [3, -1]])
+    found = flow.capacity(SURVEY, sometimes, worst_case=worst_case)
+    assert flow.leakage(SURVEY, found.prior, sometimes, worst_case=worst_case) >= found.lower > 1
 
 
 @pytest.mark.parametrize("order", [0.1, 0.5, 1, 2, 300])

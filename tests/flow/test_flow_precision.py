@@ -1,12 +1,14 @@
-"""Probabilities in less than double precision, and distances that are infinite."""
+"""Probabilities in less than double precision or too small for it, and infinite distances."""
 
 import math
 
+import mpmath as mp
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 
+import channels
 import leakbound as lb
 from leakbound import flow
 
@@ -82,3 +84,34 @@ def test_secrets_that_are_all_infinitely_far_apart_may_be_told():
 def test_a_distance_must_still_be_positive(distance):
     with pytest.raises(lb.LeakboundError, match="row 1"):
         flow.LocalDP(metric=[[0, distance], [distance, 0]])
+
+
+FAINT, RARE = flow.Channel([[1e-200, 1], [1, 1e-200]]), [1e-200, 1]
+
+
+@pytest.mark.parametrize("order", [0.0005, 0.001, 0.003, 0.01, 0.05])
+def test_a_posterior_that_underflows_counts_at_a_small_order(order):
+    power = 1 - 1 / order
+    arimoto = float(channels.sibson(FAINT, np.power(RARE, order), order))
+    sibson = float(channels.sibson(FAINT, RARE, order))
+    for measure, expected in (
+        (flow.Arimoto(order=order), arimoto),
+        (flow.SoftGuess(mean=flow.PowerMean(power)), arimoto),
+        (flow.Sibson(order=order), sibson),
+        (flow.InformationGain(mean=flow.ExponentialMean(power)), sibson),
+    ):
+        assert flow.leakage(FAINT, RARE, measure) == pytest.approx(expected, abs=1e-12)
+    before, after = (mp.mpf(10) ** (-digits * order) for digits in (200, 400))
+    fall = float(mp.log((1 + before) / (1 + after)) / (1 - order))
+    assert flow.pointwise_leakage(FAINT, RARE, flow.Arimoto(order=order))[0] == pytest.approx(fall)
+    guess = flow.vulnerability(FAINT, RARE, flow.Arimoto(order=order)).strategy[0]
+    assert guess[0] == pytest.approx(float(after / (1 + after)))
+
+
+def test_a_probability_that_underflows_counts_under_a_steep_mean():
+    steep = flow.PowerMean(1000)
+    inner = flow.Gain([[1, 0]], mean=steep)
+    assert flow.pointwise_leakage(FAINT, RARE, inner)[0] == pytest.approx(-0.2 * math.log(10))
+    rare = flow.Channel([[1, 1e-200], [1, 0]])
+    outer = flow.Gain([[1, 0]], outer_mean=steep)
+    assert flow.vulnerability(rare, RARE, outer).posterior == pytest.approx(10**-0.4)

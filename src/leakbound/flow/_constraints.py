@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import singledispatch
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from leakbound._core.errors import BadValue
-from leakbound._numerics.rounding import Floats
+from leakbound._numerics.rounding import TINY, Floats
 from leakbound.flow._measures.base import AVERAGE, Measure, rounding_of
 from leakbound.flow._measures.closed_forms import log_error, used_columns
 from leakbound.flow._measures.gains import Gain
@@ -123,12 +124,26 @@ def _gain(measure: Gain, prior: Floats, limit: float) -> LeakageConstraints:
     total = math.exp(min(limit, math.log(len(prior)) + 1))
 
     def most_leakage(matrix: Floats) -> float:
-        scores = scaled @ used_columns(matrix)
-        best = int(scaled.sum(axis=1).argmax())
-        others = np.delete(scores, best, axis=0) * (1 + rounding_of(matrix))
         # If no output changes the best guess, the leakage is 0 with no round-off.
-        if (others <= scores[best]).all() and scores[best].min() > 1e-200:
+        if _has_one_best_guess(measure.matrix, prior, used_columns(matrix)):
             return 0.0
         return measure._leakage(matrix, prior, AVERAGE) + 2 * rounding_of(matrix)
 
     return LeakageConstraints(each=_under(scaled), total=total, most_leakage=most_leakage)
+
+
+def _has_one_best_guess(gains: Floats, prior: Floats, matrix: Floats) -> bool:
+    """Whether one guess is among the best after every output. Near ties are settled exactly."""
+    scores = (gains * prior) @ matrix
+    most = scores * (1 + 2 * rounding_of(matrix)) + TINY * (1 + gains.max())
+    exact = np.frompyfunc(Fraction, 1, 1)
+    rivals = np.flatnonzero((most >= scores.max(axis=0)).all(axis=1))
+    if not len(rivals):
+        return False
+    entries = exact(matrix)
+    joint = entries * (exact(prior) / entries.sum(axis=1))[:, None]
+    for column, doubtful in zip(joint.T, (most >= scores.max(axis=0)).T, strict=True):
+        if doubtful.sum() > 1:
+            earned = exact(gains[doubtful]) @ column
+            rivals = np.intersect1d(rivals, np.flatnonzero(doubtful)[earned == earned.max()])
+    return bool(len(rivals))

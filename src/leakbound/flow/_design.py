@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _LOCAL_DP = LocalDP()
 _MOST_ENTRIES = 5 * 10**6
+_GRID, _FINE = 2.0**40, 1e-7
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,10 +71,16 @@ def design(
     limit = checks.nonnegative("limit", limit)
     silent = Channel(Labelled(np.ones((table.values.shape[1], 1)), table.columns))
     probabilities = prior_for(silent, prior)
-    constraints = constraints_for(require_measure(measure, silent), probabilities, limit)
+    matched = require_measure(measure, silent)
+    constraints = constraints_for(matched, probabilities, limit)
     costs = table.values.T * probabilities[:, None]
     matrix, least = _optimum(costs, constraints)
     matrix, leakage = _within(matrix, costs, constraints, limit)
+    if 0 < limit < _FINE:
+        # The solver cannot keep to so small a limit, and mixing cannot break a tie of two guesses.
+        strict = _optimum(costs, constraints_for(matched, probabilities, 0.0))[0]
+        other = _within(strict, costs, constraints, limit)
+        matrix, leakage = min((matrix, leakage), other, key=lambda one: (costs * one[0]).sum())
     error = rounding_of(costs) * float(np.abs(costs).max(axis=1).sum())
     most = float((costs * matrix).sum()) + error
     if most - least > 1e-6 * np.abs(table.values).max():
@@ -130,10 +137,14 @@ def _within(
     """Mix in as little of a silent channel as brings the solver's answer truly within the limit."""
     matrix = as_distribution(matrix * (matrix.max(axis=0) > 1e-11))
     used = matrix.any(axis=0)
+    # At a limit of 0 two guesses may have to tie, which the solver's round-off would spoil.
+    rounded = np.round(matrix * _GRID) / _GRID
+    rounded[np.arange(len(matrix)), rounded.argmax(axis=1)] += 1 - rounded.sum(axis=1)
     for share in (0.0, *(2.0**power for power in range(-52, 0))):
-        mixed = (1 - share) * matrix + share * used / used.sum()
-        if (leakage := constraints.most_leakage(mixed)) <= limit:
-            return mixed, max(leakage, 0.0)
+        for start in (matrix, rounded) if limit < _FINE else (matrix,):
+            mixed = (1 - share) * start + share * used / used.sum()
+            if (leakage := constraints.most_leakage(mixed)) <= limit:
+                return mixed, max(leakage, 0.0)
     constant = np.zeros(costs.shape)
     constant[:, costs.sum(axis=0).argmin()] = 1
     return constant, 0.0

@@ -11,11 +11,12 @@ from leakbound._core.errors import BadValue, WideBoundsWarning
 from leakbound._core.progress import progress
 from leakbound._numerics.bounds import Bounds
 from leakbound._numerics.estimate import Estimate
-from leakbound.flow._channels.channel import Channel, posteriors, prior_for, require_channel
+from leakbound.flow._channels.channel import Channel, prior_for, require_channel
 from leakbound.flow._measures.base import (
     Capacity,
     LeakageForm,
     Measure,
+    Posteriors,
     require_belief_measure,
     require_measure,
 )
@@ -124,11 +125,11 @@ def pointwise_leakage(
         prior_for(require_channel("channel", channel), prior),
     )
     matched, outputs = require_belief_measure(measure, channel), channel.outputs
-    columns, _, inners = posteriors(channel.matrix, probabilities)
-    before, values = matched._before(probabilities), matched._values(inners, probabilities).tolist()
+    seen = Posteriors.of(channel.matrix, probabilities)
+    before, values = matched._before(probabilities), matched._values_after(seen, probabilities)
     return {
         outputs[at]: matched._change(before, after, form.additive)
-        for at, after in zip(columns, values, strict=True)
+        for at, after in zip(seen.columns, values.tolist(), strict=True)
     }
 
 
@@ -150,14 +151,14 @@ def vulnerability(
     """
     probabilities = prior_for(require_channel("channel", channel), prior)
     matched, outputs = require_belief_measure(measure, channel), channel.outputs
-    columns, _, inners = posteriors(channel.matrix, probabilities)
-    guesses = matched._guesses(inners, probabilities, channel.secrets)
+    seen = Posteriors.of(channel.matrix, probabilities)
+    guesses = matched._guesses_after(seen, probabilities, channel.secrets)
     return Vulnerability(
         prior=matched._before(probabilities),
         posterior=matched._after(channel.matrix, probabilities, worst_case=False),
         worst_case=matched._after(channel.matrix, probabilities, worst_case=True),
         prior_guess=matched._guesses(probabilities[None], probabilities, channel.secrets)[0],
-        strategy={outputs[at]: guess for at, guess in zip(columns, guesses, strict=True)},
+        strategy={outputs[at]: guess for at, guess in zip(seen.columns, guesses, strict=True)},
     )
 
 
@@ -171,7 +172,8 @@ def capacity(
 ) -> Capacity:
     """The channel's capacity: the supremum of `leakage` over all priors.
 
-    Some capacities are hard: their bounds hold, but may be far apart, which gives a
+    Capacities with no closed form are narrowed by branch and bound, within a fixed amount of work.
+    If the bounds are then further apart than the tolerance, they still hold, and there is a
     `WideBoundsWarning`.
 
     Args:
@@ -195,7 +197,7 @@ def capacity(
     )
     matched, tolerance = require_measure(measure, channel), checks.positive("tolerance", tolerance)
     with progress("Bounding the capacity"):
-        found = matched._capacity(matrix, form, tolerance)
+        found = matched._recognised()._capacity(matrix, form, tolerance)
     _warn_if_wide("capacity", found, tolerance)
     return found
 
@@ -236,7 +238,7 @@ def maximal_leakage(
     elif alpha is not None or beta is not None:
         raise BadValue("measure", "conflicts with alpha and beta; give one or the other")
     with progress("Bounding the maximal leakage"):
-        found = require_measure(measure, channel)._maximal(matrix, tolerance)
+        found = require_measure(measure, channel)._recognised()._maximal(matrix, tolerance)
     _warn_if_wide("maximal leakage", found, tolerance)
     return Bounds(found.lower, found.upper)
 

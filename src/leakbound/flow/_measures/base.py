@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
@@ -11,10 +12,11 @@ from leakbound._core import checks
 from leakbound._core.errors import BadValue
 from leakbound._numerics.bounds import Bounds
 from leakbound._numerics.power_mean import logs_of
-from leakbound._numerics.rounding import UNIT, Floats
+from leakbound._numerics.rounding import TINY, UNIT, Floats
 from leakbound.flow._channels.channel import Channel, posteriors
 from leakbound.flow._channels.labelled import Labels
 from leakbound.flow._measures.means import ARITHMETIC, Average
+from leakbound.flow._solvers.branch_and_bound import FEW_SECRETS, Relaxation, branch_and_bound
 from leakbound.flow._solvers.prior_search import best_prior
 
 
@@ -63,11 +65,39 @@ def uniform_on(rows: Any, count: int) -> Floats:
     return prior
 
 
+@dataclass(frozen=True)
+class Posteriors:
+    """The possible outputs, with by how much the logs of those that underflowed are too high."""
+
+    columns: Any
+    outer: Floats
+    inners: Floats
+    outer_shortfalls: Floats
+    shortfalls: Floats | None
+
+    @classmethod
+    def of(cls, matrix: Floats, prior: Floats) -> "Posteriors":
+        columns, outer, inners = posteriors(matrix, prior)
+        faint = (inners < TINY) & (inners > 0)
+        if not faint.any() and outer.min() >= TINY:
+            return cls(columns, outer, inners, np.zeros(len(outer)), None)
+        joint = logs_of(matrix.T[columns]) + logs_of(prior)
+        totals = np.logaddexp.reduce(joint, axis=1)
+        with np.errstate(invalid="ignore"):
+            shortfalls = np.where(faint, logs_of(inners) - joint + totals[:, None], 0.0)
+        missing = np.where(outer < TINY, np.log(outer) - totals, 0.0)
+        return cls(columns, outer, inners, missing, shortfalls)
+
+
 class Measure(ABC):
     """The base of every leakage measure. For your own, use `Gain`, `Loss` or `Custom`."""
 
     def _for(self, channel: Channel) -> "Measure":
         """With whatever it says about each secret in the channel's order."""
+        return self
+
+    def _recognised(self) -> "Measure":
+        """With built-in means in place of the user's own, where they are the same."""
         return self
 
     @abstractmethod
@@ -97,12 +127,26 @@ class BeliefMeasure(Measure):
     def _guesses(self, beliefs: Floats, prior: Floats, secrets: Labels) -> list[Any]:
         """The attacker's best for each row."""
 
+    def _values_after(self, seen: Posteriors, prior: Floats) -> Floats:
+        """Of each output. A measure that can tell how small a faint belief is overrides this."""
+        return self._values(seen.inners, prior)
+
+    def _guesses_after(self, seen: Posteriors, prior: Floats, secrets: Labels) -> list[Any]:
+        return self._guesses(seen.inners, prior, secrets)
+
     def _outer_mean(self) -> Average:
         return ARITHMETIC
 
     def _value_error(self, matrix: Floats, prior: Floats, form: LeakageForm) -> float:
         """At least the round-off in a prior or posterior value."""
         return 8 * rounding_of(matrix)
+
+    def _errors(
+        self, matrix: Floats, prior: Floats, form: LeakageForm, before: float, after: float
+    ) -> tuple[float, float]:
+        """At least the round-off in each of these two values."""
+        error = self._value_error(matrix, prior, form)
+        return error, error
 
     def _evaluations(self, matrix: Floats) -> int:
         """How many priors a search may try."""
@@ -112,11 +156,11 @@ class BeliefMeasure(Measure):
         return float(self._values(prior[None], prior)[0])
 
     def _after(self, matrix: Floats, prior: Floats, worst_case: bool) -> float:
-        _, outer, inners = posteriors(matrix, prior)
-        values = self._values(inners, prior)
+        seen = Posteriors.of(matrix, prior)
+        values = self._values_after(seen, prior)
         if worst_case:
             return float(self._sign * np.max(self._sign * values))
-        return float(self._outer_mean()._of(outer, values))
+        return float(self._outer_mean()._of_faint(seen.outer, seen.outer_shortfalls, values))
 
     def _leakage(self, matrix: Floats, prior: Floats, form: LeakageForm) -> float:
         after = self._after(matrix, prior, form.worst_case)
@@ -138,28 +182,72 @@ class BeliefMeasure(Measure):
 
     def _least_leakage(self, matrix: Floats, prior: Floats, form: LeakageForm) -> float:
         """A leakage that is certain, whatever the round-off."""
-        error = self._sign * self._value_error(matrix, prior, form)
-        before = self._before(prior) + error
-        after = self._after(matrix, prior, form.worst_case) - error
-        if not (form.additive or self._in_nats) and min(before - error, before, after) <= 0:
+        before, after = self._before(prior), self._after(matrix, prior, form.worst_case)
+        first, second = self._errors(matrix, prior, form, before, after)
+        least = before + self._sign * first, after - self._sign * second
+        if form.additive or self._in_nats:
+            return self._change(*least, form.additive)
+        if before <= 0 or after < 0:
             return -math.inf
-        return self._change(before, after, form.additive)
+        if least[0] > 0 and least[1] >= 0:
+            return self._change(*least, False)
+        # Round-off hides the ratio, so nothing is claimed for it.
+        return min(self._change(before, after, False), 0.0)
 
     def _searched(
-        self, matrix: Floats, form: LeakageForm, upper: float, *starts: Floats
+        self,
+        matrix: Floats,
+        form: LeakageForm,
+        upper: float,
+        *starts: Floats,
+        bounds: Relaxation | None = None,
+        tolerance: float = 1e-9,
     ) -> Capacity:
-        """A lower bound from a search over priors, under an upper bound that is known."""
-        lower, prior = best_prior(
+        """From a search over priors under an upper bound that is known, and branch and bound."""
+        found = searched(
             lambda prior: self._least_leakage(matrix, prior, form),
             matrix,
+            upper,
             starts,
             evaluations=self._evaluations(matrix),
-            enough=upper - 1e-10,
+            bounds=bounds,
+            tolerance=tolerance,
         )
-        return Capacity(min(max(lower, 0.0), upper), upper, prior)
+        if found.lower == -math.inf:
+            raise BadValue(
+                "measure",
+                "has no prior, of those tried, at which it is positive before the output and not "
+                "negative after it, as a ratio needs; ask for the additive capacity",
+            )
+        return found
 
     def _capacity(self, matrix: Floats, form: LeakageForm, tolerance: float) -> Capacity:
         return self._searched(matrix, form, math.inf)
+
+
+def searched(
+    certain: Callable[[Floats], float],
+    matrix: Floats,
+    upper: float,
+    starts: Sequence[Floats],
+    *,
+    evaluations: int,
+    bounds: Relaxation | None,
+    tolerance: float,
+) -> Capacity:
+    """`certain` gives the leakage that a prior has for sure."""
+    if bounds and len(matrix) <= FEW_SECRETS:
+        evaluations = min(evaluations, 4 * len(starts) + 80)
+    enough = upper - min(tolerance, 1e-9) / 2
+    lower, prior = best_prior(certain, matrix, starts, evaluations=evaluations, enough=enough)
+    # A prior that is sure of the secret leaks nothing, if it has a leakage at all.
+    for sure in np.eye(min(len(matrix), 20), len(matrix)) if lower < -1e-9 else ():
+        if (found := certain(sure)) > lower:
+            lower, prior = found, sure
+    if bounds:
+        lower, upper, prior = branch_and_bound(bounds, certain, (lower, upper, prior), tolerance)
+    lower = 0.0 if -1e-9 < lower < 0 else lower
+    return Capacity(lower, max(upper, lower), prior)
 
 
 def is_uncertainty(measure: BeliefMeasure) -> bool:

@@ -1,17 +1,35 @@
-"""The optimal soft guess under a user's Kolmogorov-Nagumo mean, by Lagrangian duality."""
+"""The optimal soft guess under an exponential mean or a user's own, by Lagrangian duality."""
 
 from collections.abc import Callable
 
 import numpy as np
 
 from leakbound._core.errors import BadValue
+from leakbound._numerics.power_mean import logs_of
 from leakbound._numerics.rounding import Floats
-from leakbound.flow._measures.means import Mean, applied
+from leakbound.flow._measures.means import Mean, applied, faint_mean
 
 _TINY = 1e-300
 _GRID = np.append(-np.geomspace(690, 1e-3, 160), 0.0)
 _ZOOM = np.linspace(0, 1, 17)
 _TOLERANCE = 1e-9
+
+
+def exponential_guess(
+    rate: float, beliefs: Floats, shortfalls: Floats | float
+) -> tuple[Floats, Floats]:
+    """For each belief the greatest exponential mean of the guess's shares, and that guess."""
+    logs = logs_of(beliefs) - shortfalls
+    if rate > 0:
+        guesses = np.eye(beliefs.shape[1])[logs.argmax(axis=1)]
+    else:
+        # Water-filling: each share is its log belief over the rate, less a common level.
+        with np.errstate(over="ignore"):
+            heights = np.maximum((logs - logs.max(axis=1, keepdims=True)) / -rate, -2)
+        sums = np.cumsum(-np.sort(-heights, axis=1), axis=1)
+        levels = ((sums - 1) / np.arange(1, beliefs.shape[1] + 1)).max(axis=1, keepdims=True)
+        guesses = np.maximum(heights - levels, 0.0)
+    return faint_mean(beliefs, shortfalls, guesses, rate), guesses
 
 
 def best_guess(

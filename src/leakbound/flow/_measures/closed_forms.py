@@ -1,17 +1,22 @@
 """Capacities in closed form, and Renyi divergences between a channel's rows."""
 
 import math
+from decimal import MAX_EMAX, MIN_EMIN, Context, Decimal, localcontext
 
 import numpy as np
 
 from leakbound._numerics.power_mean import log_power_mean, logs_of
-from leakbound._numerics.rounding import SLACK, Floats
+from leakbound._numerics.rounding import SLACK, Floats, up
 from leakbound.flow._measures.base import Capacity, bounded, rounding_of, uniform_on
 
 
-def bayes_capacity(matrix: Floats) -> Capacity:
-    """log sum_y max_x C[x, y]: the most multiplicative leakage for any prior and gains >= 0."""
-    value = math.log(matrix.max(axis=0).sum())
+def bayes_capacity(matrix: Floats, tries: int = 1) -> Capacity:
+    """log sum_y max_x C[x, y]: the most multiplicative leakage for any prior and gains >= 0.
+
+    For several tries, it takes the mean of that many of each column's largest entries.
+    """
+    peaks = matrix.max(axis=0) if tries == 1 else np.partition(matrix, -tries, axis=0)[-tries:]
+    value = math.log(peaks.sum() / tries)
     return bounded(value, rounding_of(matrix) + SLACK * abs(value), _uniform(matrix))
 
 
@@ -45,11 +50,41 @@ def local_dp(matrix: Floats) -> Capacity:
     return bounded(ratios[column], log_error(matrix), prior)
 
 
-def largest_distance(matrix: Floats) -> Capacity:
-    """The largest total variation between two rows, with the uniform prior on those two."""
+def worst_case_divergence(matrix: Floats, order: float) -> Capacity:
+    """The largest Renyi divergence of a posterior from its prior.
+
+    It is for a prior on the two ends of the column with the largest ratio. With those scaled to 1
+    and that ratio, the mean of their powers lies on a chord, and the best point has a closed form.
+    """
+    lift = local_dp(matrix)
+    if order > 1e14 or lift.upper == math.inf or not lift.lower:
+        return lift
+    with localcontext(Context(prec=200, Emax=MAX_EMAX, Emin=MIN_EMIN)):
+        # It rises with the order and the ratio, and no round-off counts in so many digits.
+        alpha = Decimal(order) + Decimal("1e-30")
+        ends = []
+        for log_ratio in map(Decimal, (lift.upper, lift.lower)):
+            span = log_ratio.exp() - 1
+            slope = ((alpha * log_ratio).exp() - 1) / span
+            powers = (slope - 1) / (alpha - 1)
+            mean = alpha * powers / slope
+            ends.append(float((powers.ln() - alpha * mean.ln()) / (alpha - 1)))
+        high, low = float((mean - 1) / span), float((span + 1 - mean) / span)
+    prior = np.where(lift.prior > 0.5, low, high * (lift.prior > 0))
+    return Capacity(max(ends[1] - SLACK * (1 + ends[1]), 0.0), up(ends[0]), prior)
+
+
+def row_distances(matrix: Floats) -> Floats:
+    """The total variation between each two rows."""
     from scipy.spatial.distance import cdist
 
-    distances = cdist(matrix, matrix, "cityblock") / 2
+    distances: Floats = cdist(matrix, matrix, "cityblock") / 2
+    return distances
+
+
+def largest_distance(matrix: Floats) -> Capacity:
+    """The largest total variation between two rows, with the uniform prior on those two."""
+    distances = row_distances(matrix)
     pair = list(np.unravel_index(distances.argmax(), distances.shape))
     return bounded(distances.max(), rounding_of(matrix), uniform_on(pair, len(matrix)))
 

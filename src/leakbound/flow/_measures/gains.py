@@ -1,6 +1,5 @@
 """g-leakage: gain and loss functions as matrices, under generalized means."""
 
-import itertools
 import math
 from collections.abc import Hashable, Iterable
 from contextlib import suppress
@@ -16,22 +15,33 @@ from leakbound._numerics.bounds import Bounds
 from leakbound._numerics.power_mean import logs_of
 from leakbound._numerics.rounding import SLACK, TINY, Floats, up
 from leakbound.flow._channels.channel import Channel
-from leakbound.flow._channels.labelled import Labels, as_labelled, matching
+from leakbound.flow._channels.labelled import Labelled, Labels, as_labelled, matching
 from leakbound.flow._channels.matrix_file import read_matrix
-from leakbound.flow._measures.base import AVERAGE, BeliefMeasure, Capacity, LeakageForm, rounding_of
+from leakbound.flow._measures.attackers import Attacker
+from leakbound.flow._measures.base import AVERAGE, Capacity, LeakageForm, Posteriors, rounding_of
 from leakbound.flow._measures.closed_forms import (
     bayes_capacity,
     largest_distance,
+    least_probability,
     local_dp,
     used_columns,
 )
-from leakbound.flow._measures.means import ARITHMETIC, Average, is_arithmetic, require_mean
-from leakbound.flow._solvers.linear_program import Unsolved, as_distribution, solved
+from leakbound.flow._measures.means import (
+    ARITHMETIC,
+    Average,
+    is_arithmetic,
+    require_mean,
+    scale_of,
+)
+from leakbound.flow._measures.recognition import recognised
+from leakbound.flow._solvers.envelopes import PLAIN, Scale
+from leakbound.flow._solvers.linear_program import Unsolved
+from leakbound.flow._solvers.strategies import by_strategies
 
-_MOST_STRATEGY_ENTRIES = 60_000
+_MOST_FACES = 32
 
 
-class Payoff(BeliefMeasure):
+class Payoff(Attacker):
     def __init__(
         self,
         matrix: object,
@@ -94,8 +104,40 @@ class Payoff(BeliefMeasure):
         )
         return matched
 
+    def _recognised(self) -> Self:
+        known, ends = copy(self), (float(self.matrix.min()), float(self.matrix.max()))
+        known._mean, known._outer = recognised(self._mean, *ends), recognised(self._outer, *ends)
+        return known
+
     def _outer_mean(self) -> Average:
         return self._outer
+
+    def _inner_mean(self) -> Average:
+        return self._mean
+
+    def _menu(self) -> Floats:
+        return self.matrix
+
+    def _payoffs(self, beliefs: Floats) -> Floats:
+        return self.matrix[self._scores(beliefs).argmax(axis=1)]
+
+    def _range(self, secrets: int) -> tuple[float, float]:
+        return float(self.matrix.min()), float(self.matrix.max())
+
+    def _errors(
+        self, matrix: Floats, prior: Floats, form: LeakageForm, before: float, after: float
+    ) -> tuple[float, float]:
+        scales = scale_of(self._mean), PLAIN if form.worst_case else scale_of(self._outer)
+        powers = [1 if one == PLAIN else one.rate if one and one.in_logs else 0 for one in scales]
+        if self.matrix.min() < 0 or min(map(abs, powers)) < 0.25:
+            return super()._errors(matrix, prior, form, before, after)
+        # Nothing cancels in a power mean, so a small value is precise, and one of 0 may be exact.
+        least = min(least_probability(one) for one in (matrix, prior, self.matrix))
+        floor = 0.0 if least > 1e-12 else 1e-300 ** (1 / max(*map(abs, powers), 1))
+        floor *= 1 + float(self.matrix.max())
+        error = 16 * rounding_of(matrix) + 2000 * SLACK * (not self._is_linear)
+        ceiling = self._value_error(matrix, prior, form)
+        return min(error * before + floor, ceiling), min(error * after + floor, ceiling)
 
     def _value_error(self, matrix: Floats, prior: Floats, form: LeakageForm) -> float:
         sizes = np.abs(self.matrix).max(axis=0)
@@ -105,19 +147,30 @@ class Payoff(BeliefMeasure):
     def _evaluations(self, matrix: Floats) -> int:
         return max(super()._evaluations(matrix) // (1 + len(self.matrix) // 10), 20)
 
-    def _scores(self, beliefs: Floats) -> Floats:
+    def _scores(self, beliefs: Floats, shortfalls: Floats | None = None) -> Floats:
         """For each belief and guess, with the sign that makes more better."""
         if is_arithmetic(self._mean):
             return self._sign * (beliefs @ self.matrix.T)
-        return self._sign * np.column_stack([self._mean._of(beliefs, row) for row in self.matrix])
+        if shortfalls is None:
+            return self._sign * np.array([self._mean._of(beliefs, row) for row in self.matrix]).T
+        means = [self._mean._of_faint(beliefs, shortfalls, row) for row in self.matrix]
+        return self._sign * np.array(means).T
 
-    def _values(self, beliefs: Floats, prior: Floats) -> Floats:
-        best: Floats = self._sign * self._scores(beliefs).max(axis=1)
+    def _values(self, beliefs: Floats, prior: Floats, shortfalls: Floats | None = None) -> Floats:
+        best: Floats = self._sign * self._scores(beliefs, shortfalls).max(axis=1)
         return best
 
-    def _guesses(self, beliefs: Floats, prior: Floats, secrets: Labels) -> list[Any]:
+    def _guesses(
+        self, beliefs: Floats, prior: Floats, secrets: Labels, shortfalls: Floats | None = None
+    ) -> list[Any]:
         labels = self._table.rows or range(len(self.matrix))
-        return [labels[at] for at in self._scores(beliefs).argmax(axis=1)]
+        return [labels[at] for at in self._scores(beliefs, shortfalls).argmax(axis=1)]
+
+    def _values_after(self, seen: Posteriors, prior: Floats) -> Floats:
+        return self._values(seen.inners, prior, seen.shortfalls)
+
+    def _guesses_after(self, seen: Posteriors, prior: Floats, secrets: Labels) -> list[Any]:
+        return self._guesses(seen.inners, prior, secrets, seen.shortfalls)
 
     def _after(self, matrix: Floats, prior: Floats, worst_case: bool) -> float:
         if worst_case or not self._is_linear:
@@ -129,15 +182,74 @@ class Payoff(BeliefMeasure):
         return scores
 
     def _capacity(self, matrix: Floats, form: LeakageForm, tolerance: float) -> Capacity:
+        if (by_faces := self._by_faces(matrix, form, tolerance)) is not None:
+            return by_faces
         upper = self._ceiling(matrix, form)
         starts: list[Floats] = []
         has_programs = self._is_linear and not form.worst_case
         if has_programs and (form.additive or self.matrix.min() >= 0):
             # With no answer from the solver, the ceiling and the search still hold.
             with suppress(Unsolved):
-                proved, starts = self._by_programs(used_columns(matrix), form.additive)
+                proved, starts = by_strategies(
+                    used_columns(matrix),
+                    self.matrix,
+                    self._sign,
+                    form.additive,
+                    rounding_of(matrix) + rounding_of(self.matrix),
+                )
                 upper = min(upper, proved)
-        return self._searched(matrix, form, upper, *starts)
+        return self._narrowed(
+            matrix, form, tolerance, min(upper, self._by_means(matrix, form)), *starts
+        )
+
+    def _by_faces(self, matrix: Floats, form: LeakageForm, tolerance: float) -> Capacity | None:
+        """At a power of 0 or less, one payoff of 0 at a possible secret makes a guess worth 0.
+
+        If no output rules a secret out, each set of secrets has its own guesses, with no such jump.
+        """
+        inner, is_paid = scale_of(self._mean), self.matrix > 0
+        has_jumps = inner and inner.in_logs and inner.rate <= 0 and self.matrix.min() == 0
+        if not has_jumps or not used_columns(matrix).all():
+            return None
+        faces: set[frozenset[int]] = set()
+        for row in is_paid if self._sign > 0 else [is_paid.all(axis=0)]:
+            paid = frozenset(np.flatnonzero(row).tolist())
+            faces |= {paid, *(paid & face for face in faces)}
+            if len(faces) > _MOST_FACES:
+                return None
+        found = []
+        for face in sorted(sorted(face) for face in faces if face):
+            part, kept = copy(self), self.matrix[:, face]
+            part._table = Labelled(kept[kept.all(axis=1)])
+            capacity, prior = part._capacity(matrix[face], form, tolerance), np.zeros(len(matrix))
+            prior[face] = np.maximum(capacity.prior, 1e-100)
+            found.append(replace(capacity, prior=prior))
+        if not found:
+            return self._searched(matrix, form, 0.0)
+        best = max(found, key=lambda capacity: capacity.lower)
+        return replace(best, upper=max(capacity.upper for capacity in found))
+
+    def _by_means(self, matrix: Floats, form: LeakageForm) -> float:
+        """A bound from the capacity for all gains or losses, which the mean's function gives."""
+        inner, outer = scale_of(self._mean), scale_of(self._outer)
+        if inner is None or math.isinf(inner.rate) or (self.matrix.min() < 0 and not form.additive):
+            return math.inf
+        if inner == PLAIN and not form.additive:
+            inner = Scale(1.0, in_logs=True)
+        if outer == PLAIN and not form.additive:
+            outer = Scale(1.0, in_logs=True)
+        if inner.in_logs == form.additive or not inner.rate:
+            return math.inf
+        most = local_dp(matrix).upper
+        is_milder = (
+            outer
+            and outer.in_logs == inner.in_logs
+            and self._sign * outer.rate <= self._sign * inner.rate
+        )
+        if is_milder and not form.worst_case:
+            is_gain = self._sign * inner.rate > 0
+            most = bayes_capacity(matrix).upper if is_gain else most_loss_ratio(matrix, form)
+        return up(most / abs(inner.rate))
 
     def _maximal(self, matrix: Floats, tolerance: float) -> Bounds:
         # A function of the secret sees a mixture of the rows, whose ceiling is no higher.
@@ -160,68 +272,6 @@ class Payoff(BeliefMeasure):
         if self._sign < 0:
             return min(ceiling, most_loss_ratio(matrix, form))
         return min(ceiling, (local_dp if form.worst_case else bayes_capacity)(matrix).upper)
-
-    def _by_programs(self, matrix: Floats, additive: bool) -> tuple[float, list[Floats]]:
-        """An upper bound, if every strategy can be tried, and some good priors."""
-        guesses, outputs = len(self.matrix), matrix.shape[1]
-        if outputs < 64 and guesses**outputs * self.matrix.size <= _MOST_STRATEGY_ENTRIES:
-            strategies = np.array(list(itertools.product(range(guesses), repeat=outputs)))
-            priors, uppers = self._best_priors(matrix, strategies, additive)
-            return max(float(uppers.max()), 0.0), list(priors[np.argsort(-uppers)[:10]])
-        is_small = self.matrix.size <= _MOST_STRATEGY_ENTRIES
-        return math.inf, self._alternated(matrix, additive) if is_small else []
-
-    def _alternated(self, matrix: Floats, additive: bool) -> list[Floats]:
-        """From a few priors: the best strategy for each, the best prior for that, and so on."""
-        starts = int(np.clip(_MOST_STRATEGY_ENTRIES // self.matrix.size, 1, 12))
-        priors: Floats = np.random.default_rng(0).dirichlet(np.ones(len(matrix)), starts)
-        priors[0] = 1 / len(matrix)
-        for _ in range(5):
-            best = [self._joint_scores(matrix, prior).argmax(axis=0) for prior in priors]
-            priors = self._best_priors(matrix, np.unique(best, axis=0), additive)[0]
-        return list(priors)
-
-    def _best_priors(
-        self, matrix: Floats, strategies: Any, additive: bool
-    ) -> tuple[Floats, Floats]:
-        """For each strategy the prior under which it leaks most, and a bound on that leakage.
-
-        The bound is from the dual: before the output, the attacker does at least as well as any
-        mix of guesses, so it is enough to beat that mix at each single secret.
-        """
-        from scipy import sparse
-
-        # A ratio is the same if a secret's gains are scaled, and its prior the other way.
-        scales = np.abs(self.matrix).max(axis=None if additive else 0, keepdims=True)
-        scales[scales == 0] = 1
-        payoff = self.matrix / scales
-        count, (guesses, secrets) = len(strategies), payoff.shape
-        earned = np.einsum("xy,syx->sx", matrix, payoff[strategies])
-        # One program holds a block for each strategy: a prior, and its value before the output.
-        before = np.hstack([self._sign * payoff, np.full((guesses, 1), -self._sign)])
-        total = np.append(np.ones(secrets), 0.0) if additive else np.eye(1, secrets + 1, secrets)[0]
-        blocks = sparse.identity(count)
-        is_useful: Any = payoff.any(axis=0) | additive | (self._sign < 0)
-        result = solved(
-            (self._sign * np.hstack([-earned, np.ones((count, 1))])).ravel(),
-            A_ub=sparse.kron(blocks, before),
-            b_ub=np.zeros(count * guesses),
-            A_eq=sparse.kron(blocks, total[None]),
-            b_eq=np.ones(count),
-            bounds=([(0, None if useful else 0) for useful in is_useful] + [(None, None)]) * count,
-        )
-        priors = as_distribution(result.x.reshape(count, -1)[:, :-1] * (scales.min() / scales))
-        mixed = as_distribution(-result.ineqlin.marginals.reshape(count, -1)) @ payoff
-        error = rounding_of(matrix) + rounding_of(payoff)
-        if additive:
-            excess = (self._sign * (earned - mixed)).max(axis=1) + 2 * error
-            return priors, excess * np.abs(self.matrix).max()
-        top, bottom = (earned, mixed) if self._sign > 0 else (mixed, earned)
-        with np.errstate(all="ignore"):
-            uppers = logs_of(np.where(top > 0, top / bottom, 0.0).max(axis=1)) + 2 * error
-        # A product of smaller numbers than these could have underflowed.
-        smallest = min(payoff[self.matrix > 0].min(initial=1), matrix[matrix > 0].min())
-        return priors, uppers if smallest > 1e-140 else np.full(count, np.inf)
 
 
 class Gain(Payoff):

@@ -12,12 +12,22 @@ from leakbound._core import checks
 from leakbound._core.errors import BadValue
 from leakbound._numerics.power_mean import log_power_mean, logs_of
 from leakbound._numerics.rounding import Floats
+from leakbound.flow._solvers.envelopes import PLAIN, Scale
 
 
 class Average(ABC):
     @abstractmethod
     def _of(self, weights: Floats, values: Floats) -> Floats:
         """Along the last axis. A value of weight 0 is never seen."""
+
+    def _of_faint(self, weights: Floats, shortfalls: Floats, values: Floats) -> Floats:
+        """Where the logs of weights that underflowed are really less by their shortfalls."""
+        scale = scale_of(self)
+        if scale is None or scale == PLAIN or not shortfalls.any():
+            return self._of(weights, values)
+        self._of(weights, values)  # It refuses values that it cannot take.
+        with np.errstate(divide="ignore"):
+            return scale.out(faint_mean(weights, shortfalls, scale.into(values, 1), scale.rate), 1)
 
 
 @dataclass(frozen=True)
@@ -115,6 +125,20 @@ MAXIMUM = PowerMean(math.inf)
 
 def is_arithmetic(mean: object) -> bool:
     return mean in (ARITHMETIC, ExponentialMean(0))
+
+
+def scale_of(mean: Average) -> Scale | None:
+    """A built-in mean in the form that bounds are worked out in."""
+    if isinstance(mean, PowerMean):
+        return PLAIN if mean.power == 1 else Scale(mean.power, math.isfinite(mean.power))
+    return Scale(mean.rate, in_logs=False) if isinstance(mean, ExponentialMean) else None
+
+
+def faint_mean(weights: Floats, shortfalls: Floats | float, levels: Floats, rate: float) -> Floats:
+    """An exponential mean. What a weight lacks is made up for in its value."""
+    if 1e-9 < abs(rate) < math.inf:
+        levels = levels - shortfalls / rate
+    return log_power_mean(weights, levels, rate)[0]
 
 
 def require_mean(name: str, value: object) -> Average:

@@ -2,71 +2,42 @@
 
 import math
 from abc import abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from leakbound._core import checks
-from leakbound._numerics.bounds import INFINITE, ZERO, Bounds
-from leakbound._numerics.power_mean import logs_of
-from leakbound._numerics.rounding import SLACK, Floats, up
-from leakbound.flow._measures.alpha_beta import maximal_alpha_beta
-from leakbound.flow._measures.base import (
-    AVERAGE,
-    Capacity,
-    LeakageForm,
-    bounded,
-    rounding_of,
-    uniform_on,
-)
-from leakbound.flow._measures.closed_forms import local_dp, worst_case_bayes_capacity
+from leakbound._numerics.bounds import Bounds
+from leakbound._numerics.rounding import Floats
+from leakbound.flow._measures.base import WORST_CASE, Capacity, LeakageForm
+from leakbound.flow._measures.closed_forms import worst_case_divergence
 from leakbound.flow._measures.means import MAXIMUM, Average, ExponentialMean, PowerMean
 from leakbound.flow._measures.renyi_capacity import power_of, renyi_capacity
-from leakbound.flow._measures.soft_guesses import SoftMeasure, tilted
-from leakbound.flow._solvers.linear_program import as_distribution
-from leakbound.flow._solvers.prior_search import best_subset
+from leakbound.flow._measures.soft_guesses import SoftAttacker, SoftMeasure, TiltedMeasure, tilted
 
 
-class _RenyiVulnerability(SoftMeasure):
+class _RenyiVulnerability(SoftAttacker):
     """exp(-H) for the Renyi entropy of order alpha, under a power mean that grows with beta."""
 
     @abstractmethod
     def _orders(self) -> tuple[float, float]: ...
 
-    def _best(self, beliefs: Floats, prior: Floats) -> tuple[Floats, Floats]:
-        logs, guesses = tilted(beliefs, np.ones(len(prior)), self._orders()[0])
+    def _best(
+        self, beliefs: Floats, prior: Floats, shortfalls: Floats | float = 0.0
+    ) -> tuple[Floats, Floats]:
+        logs, guesses = tilted(beliefs, np.ones(len(prior)), self._orders()[0], shortfalls)
         return np.exp(logs), guesses
+
+    def _inner_mean(self) -> Average:
+        return PowerMean(power_of(self._orders()[0]))
 
     def _outer_mean(self) -> Average:
         alpha, beta = self._orders()
         return MAXIMUM if beta == math.inf else PowerMean(power_of(alpha) * beta)
 
-    def _capacity(self, matrix: Floats, form: LeakageForm, tolerance: float) -> Capacity:
+    def _renyi_orders(self) -> tuple[float, float]:
         alpha, beta = self._orders()
-        beta = math.inf if form.worst_case else 1 if alpha == 1 and beta < math.inf else beta
-        if alpha == beta == math.inf and not form.additive:
-            return worst_case_bayes_capacity(matrix)
-        average = _arimoto_capacity(matrix, alpha, tolerance)
-        if beta == 1 and not form.additive:
-            return average
-        upper = average.upper if beta == 1 else up(math.log(len(matrix)))
-        if alpha > 1 and beta > 1:
-            upper = min(upper, maximal_alpha_beta(matrix, alpha, beta, tolerance).upper)
-        # The posterior value is at most 1, and at most exp(upper) times the prior one.
-        upper = up(-math.expm1(-upper)) if form.additive else upper
-        return self._searched(
-            matrix, form, upper, average.prior, worst_case_bayes_capacity(matrix).prior
-        )
-
-    def _maximal(self, matrix: Floats, tolerance: float) -> Bounds:
-        alpha, beta = self._orders()
-        if alpha == 0:
-            lower = self._capacity(matrix, AVERAGE, tolerance).lower
-            return Bounds(lower, renyi_capacity(matrix, 0, tolerance).upper)
-        if alpha == 1 and beta == math.inf:
-            # A function with very many values makes any difference between rows count for much.
-            return ZERO if (matrix == matrix[0]).all() else INFINITE
-        return maximal_alpha_beta(matrix, alpha, 1 if alpha == 1 else beta, tolerance)
+        return alpha, 1 if alpha == 1 and beta < math.inf else beta
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,7 +85,7 @@ class AlphaBeta(_RenyiVulnerability):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sibson(SoftMeasure):
+class Sibson(TiltedMeasure):
     """Sibson's mutual information (Sibson, 1969, "Information Radius").
 
     Its pointwise leakage is the Renyi divergence of the posterior from the prior, and its capacity
@@ -133,8 +104,10 @@ class Sibson(SoftMeasure):
     def _before(self, prior: Floats) -> float:
         return 0.0
 
-    def _best(self, beliefs: Floats, prior: Floats) -> tuple[Floats, Floats]:
-        return tilted(beliefs, prior, self.order)
+    def _best(
+        self, beliefs: Floats, prior: Floats, shortfalls: Floats | float = 0.0
+    ) -> tuple[Floats, Floats]:
+        return tilted(beliefs, prior, self.order, shortfalls)
 
     def _outer_mean(self) -> Average:
         return ExponentialMean(power_of(self.order))
@@ -142,10 +115,7 @@ class Sibson(SoftMeasure):
     def _capacity(self, matrix: Floats, form: LeakageForm, tolerance: float) -> Capacity:
         if not form.worst_case:
             return renyi_capacity(matrix, self.order, tolerance)
-        lift = local_dp(matrix)
-        if self.order == math.inf or lift.upper == math.inf:
-            return lift
-        return self._searched(matrix, form, lift.upper, lift.prior)
+        return worst_case_divergence(matrix, self.order)
 
     def _maximal(self, matrix: Floats, tolerance: float) -> Bounds:
         return renyi_capacity(matrix, self.order, tolerance)
@@ -163,33 +133,9 @@ class Shannon(SoftMeasure):
 
     def _capacity(self, matrix: Floats, form: LeakageForm, tolerance: float) -> Capacity:
         if form.worst_case:
-            return self._searched(matrix, form, up(math.log(len(matrix)) + SLACK))
+            # The fall in entropy is the log of the rise in exp(-H).
+            return Arimoto(order=1)._capacity(matrix, WORST_CASE, tolerance)
         return renyi_capacity(matrix, 1, tolerance)
 
     def _maximal(self, matrix: Floats, tolerance: float) -> Bounds:
         return renyi_capacity(matrix, 1, tolerance)
-
-
-def _arimoto_capacity(matrix: Floats, order: float, tolerance: float) -> Capacity:
-    if order == 0:
-        return _support_capacity(matrix, tolerance)
-    found = renyi_capacity(matrix, order, tolerance)
-    if order == math.inf:
-        return found
-    # Arimoto's information at a prior is Sibson's at that prior to the power of the order.
-    logs = logs_of(found.prior)
-    with np.errstate(over="ignore"):
-        return replace(found, prior=as_distribution(np.exp((logs - logs.max()) / order)))
-
-
-def _support_capacity(matrix: Floats, tolerance: float) -> Capacity:
-    """At order 0 only the set of possible secrets matters, and finding the best is NP-hard."""
-    value, rows, is_exact = best_subset(
-        (matrix > 0).astype(float), np.add, lambda left, sizes: np.log(sizes / left.max(axis=-1))
-    )
-    found = bounded(value, rounding_of(matrix), uniform_on(rows, len(matrix)))
-    return (
-        found
-        if is_exact
-        else replace(found, upper=max(renyi_capacity(matrix, 0, tolerance).upper, found.lower))
-    )

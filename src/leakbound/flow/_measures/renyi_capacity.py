@@ -4,6 +4,7 @@ Sibson's information at any P is a lower bound, and the largest divergence from 
 """
 
 import math
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -11,7 +12,7 @@ from scipy.special import exprel
 
 from leakbound._numerics.power_mean import log_power_mean, logs_of
 from leakbound._numerics.rounding import SLACK, Floats
-from leakbound.flow._measures.base import Capacity, capped, rounding_of
+from leakbound.flow._measures.base import Capacity, bounded, capped, rounding_of, uniform_on
 from leakbound.flow._measures.closed_forms import (
     bayes_capacity,
     divergences,
@@ -19,8 +20,9 @@ from leakbound.flow._measures.closed_forms import (
     log_error,
     used_columns,
 )
-from leakbound.flow._solvers.linear_program import matrix_game
+from leakbound.flow._solvers.linear_program import as_distribution, matrix_game
 from leakbound.flow._solvers.power_sum import PowerSum, optimum_by_rows
+from leakbound.flow._solvers.prior_search import best_subset
 
 _LEAST_LOG = -750.0
 _NEAR_ZERO = 1e-3
@@ -127,3 +129,28 @@ class _Problem:
         value, error = log_power_mean(sums * peaks, pointwise - 2 * errors, power_of(self.order))
         allowance = self._log_error + rounding_of(self.matrix) * np.ptp(pointwise)
         return max(float(value - 2 * error - allowance), 0.0)
+
+
+def arimoto_capacity(matrix: Floats, order: float, tolerance: float) -> Capacity:
+    if order == 0:
+        return _support_capacity(matrix, tolerance)
+    found = renyi_capacity(matrix, order, tolerance)
+    if order == math.inf:
+        return found
+    # Arimoto's information at a prior is Sibson's at that prior to the power of the order.
+    logs = logs_of(found.prior)
+    with np.errstate(over="ignore"):
+        return replace(found, prior=as_distribution(np.exp((logs - logs.max()) / order)))
+
+
+def _support_capacity(matrix: Floats, tolerance: float) -> Capacity:
+    """At order 0 only the set of possible secrets matters, and finding the best is NP-hard."""
+    value, rows, is_exact = best_subset(
+        (matrix > 0).astype(float), np.add, lambda left, sizes: np.log(sizes / left.max(axis=-1))
+    )
+    found = bounded(value, rounding_of(matrix), uniform_on(rows, len(matrix)))
+    return (
+        found
+        if is_exact
+        else replace(found, upper=max(renyi_capacity(matrix, 0, tolerance).upper, found.lower))
+    )

@@ -72,7 +72,10 @@ def _climb(
 
 
 def best_subset(
-    rows: Floats, merge: np.ufunc, score: Callable[[Floats, Floats], Floats]
+    rows: Floats,
+    merge: Callable[[Floats, Floats], Floats],
+    score: Callable[[Floats, Floats], Floats],
+    effort: float = 1,
 ) -> tuple[float, list[int], bool]:
     """The best score of a set's merged rows and size, that set, and whether all were tried."""
     count, width = rows.shape
@@ -84,7 +87,7 @@ def best_subset(
         best = int(scores.argmax())
         return float(scores[best]), [at for at in range(count) if (best + 1) >> at & 1], True
     record, chosen = -math.inf, [0]
-    passes = max(int(2e8 // rows.size), 3)
+    passes = max(int(effort * 2e8 // rows.size), 3)
     for first in range(min(count, max(passes // count, 1))):
         members, union = [first], rows[first]
         while len(members) < min(count, passes):

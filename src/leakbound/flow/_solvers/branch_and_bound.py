@@ -1,0 +1,208 @@
+"""Branch and bound over simplices of priors, thousands at a time, within a fixed amount of work."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from leakbound._numerics.rounding import UNIT, Floats
+
+FEW_SECRETS, MOST_SECRETS = 6, 40
+"""Up to the first, wide bounds get the long search. Beyond the second, there is none."""
+_SHORT, _LONG = 15_000, 200_000
+"""The simplices that may be bounded, of those that cost as much as `_UNIT_COST`."""
+_UNIT_COST = 300
+_PULL = 6
+_NARROW = 0.004
+_MOST_ROUNDS = 300
+_LEAST_SHARE = 1e-100
+"""It stops at a vertex with a smaller entry, long before anything could underflow."""
+
+DRIFT = 4 * UNIT * _MOST_ROUNDS
+"""The relative error in each entry of a vertex, against that of an exact subdivision."""
+
+_STEPS = np.geomspace(1e-5, 1, 96)[:, None]
+_SMALL = np.array([3 / 8, 1 / 4, 1 / 8, 2**-5, 2**-8, 2**-16])
+_FRACTIONS = np.concatenate([[0.5], _SMALL, 1 - _SMALL])
+
+
+class Relaxation(ABC):
+    """Upper bounds on a leakage, which is the largest of some parts, over simplices of priors."""
+
+    matrix: Floats
+    secrets: int
+    parts: int = 1
+    cost: float
+    """About how many numbers it works out for one simplex."""
+    root: float = 0.5
+    """The leakage is about as smooth everywhere in the prior to this power."""
+    stretch: float = 0.0
+    """How much the bounds suffer if an output's probability varies by some factor."""
+    resolution: float = 0.0
+    """The gap that round-off alone may leave."""
+
+    def coordinates(self, priors: Floats, parts: Any) -> Floats:
+        """Of some priors for each simplex. Its bound is loose where they are far apart in these."""
+        columns = self.matrix + 1e-4 * self.matrix.max(axis=0)
+        totals = priors @ (columns.T[parts, :, None] if self.parts > 1 else columns)
+        logs = np.log(totals) * (self.stretch / np.sqrt(totals.shape[-1]))
+        return np.concatenate([priors**self.root, logs], axis=-1)
+
+    def prior_at(self, point: Floats) -> Floats:
+        """The simplices may be of something else that stands for the prior."""
+        return point
+
+    @abstractmethod
+    def at(self, priors: Floats, parts: Any) -> tuple[Floats, Floats]:
+        """For each prior, an estimate of its leakage, and a row of what `bound` needs of it."""
+
+    @abstractmethod
+    def bound(
+        self, vertices: Floats, rows: Floats, parts: Any, target: float
+    ) -> tuple[Floats, Floats]:
+        """For each simplex, an upper bound, and the vertices' weights where it is weakest.
+
+        A bound that is under the target is as good as any.
+        """
+
+
+def branch_and_bound(
+    relaxation: Relaxation,
+    certain: Callable[[Floats], float],
+    known: tuple[float, float, Floats],
+    tolerance: float,
+) -> tuple[float, float, Floats]:
+    """Narrow a lower bound, an upper bound and the prior that attains the first.
+
+    `certain` gives the leakage that a prior has for sure.
+    """
+    (lower, upper, prior), count = known, relaxation.secrets
+    goal = max(tolerance / 2, relaxation.resolution)
+    share = min(_UNIT_COST / relaxation.cost, 1.0)
+    short, long = share * _SHORT, share * (_LONG if count <= FEW_SECRETS else _SHORT)
+    if count > MOST_SECRETS or relaxation.parts > long or upper <= lower + tolerance:
+        return known
+    with np.errstate(all="ignore"):
+        pool = _Pool(relaxation, int(long))
+        new, work, settled = pool.roots(), 0, lower
+        for _ in range(_MOST_ROUNDS):
+            for tried in pool.add(*new, lower + goal):
+                if (found := certain(tried)) > lower:
+                    lower, prior = found, tried
+            work += len(new[0])
+            settled = max(settled, pool.drop(lower + goal))
+            highest = float(pool.uppers.max(initial=-np.inf))
+            # A bound that the short search leaves infinite is likely to stay so.
+            is_wide = _NARROW * abs(lower) < min(highest, upper) - lower and highest < np.inf
+            left = (long if is_wide else short) - work
+            if left < 2 or min(highest, upper) <= lower + goal or pool.least < _LEAST_SHARE:
+                break
+            # Small batches keep to the worst simplices, and large ones are faster.
+            new = pool.split(int(min(left / 2, max(share * 250, work / 16, 1))))
+        else:
+            pool.add(*new, lower + goal)
+    return lower, min(upper, float(pool.uppers.max(initial=max(settled, lower)))), prior
+
+
+class _Pool:
+    """The simplices that are still open, as positions in one table of vertices."""
+
+    def __init__(self, relaxation: Relaxation, most: int) -> None:
+        self.relaxation, count = relaxation, relaxation.secrets
+        corners = np.tile(np.eye(count), (relaxation.parts, 1))
+        rows = relaxation.at(corners, np.repeat(np.arange(relaxation.parts), count))[1]
+        self.size = len(corners)
+        self.points = np.empty((self.size + most, count))
+        self.rows = np.empty((self.size + most, rows.shape[1]))
+        self.points[: self.size], self.rows[: self.size] = corners, rows
+        self.cells, self.parts = np.empty((0, count), dtype=int), np.empty(0, dtype=int)
+        self.uppers: Floats = np.empty(0)
+        self.weights: Floats = np.empty((0, count))
+        self.candidates: list[Floats] = []
+        self.random, self.best, self.best_part = np.random.default_rng(0), np.ones(count), 0
+        self.record, self.least = -np.inf, 1.0
+
+    def roots(self) -> tuple[Any, Any, Floats]:
+        parts = np.arange(self.relaxation.parts)
+        return np.arange(self.size).reshape(len(parts), -1), parts, np.full(len(parts), np.inf)
+
+    def add(self, cells: Any, parts: Any, known: Floats, target: float) -> list[Floats]:
+        """Bound these simplices, and give the priors that have looked best since the last time."""
+        # With the simplices along the fastest axis, sums over the short axes are vectorised.
+        vertices, rows = np.asfortranarray(self.points[cells]), np.asfortranarray(self.rows[cells])
+        uppers, weights = self.relaxation.bound(vertices, rows, parts, target)
+        uppers = np.fmin(uppers, known)
+        worst = np.argsort(-uppers)[: max(len(uppers) // 16, 24)]
+        # A supremum may be the limit at a face, and not the value on it.
+        near = np.concatenate([weights[worst] + 1e-20, weights[worst] + 1e-12])
+        priors = np.einsum("si,six->sx", near, np.tile(vertices[worst], (2, 1, 1)))
+        # Steps of all sizes from the best so far find a peak long before the vertices do.
+        steps = _STEPS * self.random.normal(size=(len(_STEPS), priors.shape[1]))
+        priors = np.vstack([priors, self.best * np.exp(steps)])
+        owners = np.concatenate([parts[worst], parts[worst], np.full(len(steps), self.best_part)])
+        self._evaluated(priors / priors.sum(axis=1, keepdims=True), owners)
+        self.cells, self.parts = np.vstack([self.cells, cells]), np.append(self.parts, parts)
+        self.uppers, self.weights = (
+            np.append(self.uppers, uppers),
+            np.vstack([self.weights, weights]),
+        )
+        candidates, self.candidates = self.candidates, []
+        return candidates
+
+    def drop(self, target: float) -> float:
+        """Close those that are under the target, and give their highest bound."""
+        is_open = self.uppers > target
+        settled = float(self.uppers.max(where=~is_open, initial=-np.inf))
+        self._keep(is_open)
+        return settled
+
+    def split(self, most: int) -> tuple[Any, Any, Floats]:
+        """Take out those with the highest bounds, and cut one edge of each."""
+        chosen = np.argsort(-self.uppers, kind="stable")[:most]
+        cells, parts, uppers = self.cells[chosen], self.parts[chosen], self.uppers[chosen]
+        each = np.arange(len(chosen))
+        first, second, middles = _cuts(
+            self.relaxation, self.points[cells], parts, self.weights[chosen]
+        )
+        self._keep(np.isin(np.arange(len(self.uppers)), chosen, invert=True))
+        self.least = min(self.least, float(middles.min(where=middles > 0, initial=1)))
+        places = self.size + each
+        self.points[places], self.rows[places] = middles, self._evaluated(middles, parts)
+        self.size += len(each)
+        halves = np.stack([cells, cells])
+        halves[0, each, first] = halves[1, each, second] = places
+        return halves.reshape(-1, cells.shape[1]), np.tile(parts, 2), np.tile(uppers, 2)
+
+    def _keep(self, kept: Any) -> None:
+        self.cells, self.parts = self.cells[kept], self.parts[kept]
+        self.uppers, self.weights = self.uppers[kept], self.weights[kept]
+
+    def _evaluated(self, priors: Floats, parts: Any) -> Floats:
+        estimates, rows = self.relaxation.at(np.asfortranarray(priors), parts)
+        best = int(np.where(np.isnan(estimates), -np.inf, estimates).argmax())
+        if estimates[best] > self.record:
+            self.record, self.best_part = estimates[best], parts[best]
+            self.best = priors[best].copy()
+            self.candidates.append(self.relaxation.prior_at(self.best))
+        return rows
+
+
+def _cuts(
+    relaxation: Relaxation, vertices: Floats, parts: Any, weights: Floats
+) -> tuple[Any, Any, Floats]:
+    """The ends of a long edge near the bound's weakest point, and the prior half way along it."""
+    each, count = np.arange(len(vertices)), vertices.shape[1]
+    places = relaxation.coordinates(vertices, parts)
+    offsets = places - places[:, :1]
+    products = offsets @ offsets.transpose(0, 2, 1)
+    squares = np.einsum("sii->si", products)
+    lengths = squares[:, :, None] + squares[:, None] - 2 * products
+    scores = lengths * (1 + _PULL * weights[:, :, None] * weights[:, None]) - np.eye(count)
+    first, second = np.divmod(scores.reshape(len(each), -1).argmax(axis=1), count)
+    ends = np.column_stack([first, second])
+    tried = np.column_stack([_FRACTIONS, 1 - _FRACTIONS]) @ vertices[each[:, None], ends]
+    offsets = relaxation.coordinates(tried, parts) - places[each, first, None]
+    rest = offsets - (places[each, second] - places[each, first])[:, None]
+    longer = np.maximum(*(np.einsum("sfx,sfx->sf", one, one) for one in (offsets, rest)))
+    return first, second, tried[each, longer.argmin(axis=1)]
