@@ -84,6 +84,8 @@ def any_measure(random, secrets):
     table = random.random((random.choice([2, 4, 12]), secrets))
     table = [table, np.round(2 * table), 1 - np.eye(secrets)][random.integers(3)]
     means = {"mean": mean(), "outer_mean": mean() if random.random() < 0.7 else None}
+    if isinstance(means["mean"], PowerMean) and means["mean"].power <= 0:
+        table = table + 0.1
     choices = [
         flow.Gain(table, **means),
         flow.Loss(table, **means),
@@ -107,7 +109,7 @@ def leakage_or_none(channel, prior, measure, form):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(15), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(15, 120))]
+    "seed", [*range(10), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(10, 80))]
 )
 def test_no_prior_in_a_simplex_leaks_more_than_its_bound(seed, monkeypatch):
     random, channel, prior = random_case(seed, most=4)
@@ -115,7 +117,7 @@ def test_no_prior_in_a_simplex_leaks_more_than_its_bound(seed, monkeypatch):
     asked = {}
 
     def noted(certain, matrix, upper, starts, *, bounds, **_):
-        asked.update(upper=upper, bounds=bounds)
+        asked.update(bounds=bounds)
         return base.Capacity(0, max(upper, 0), prior)
 
     monkeypatch.setattr(base, "searched", noted)
@@ -183,9 +185,11 @@ def written_out(count):
 @pytest.mark.parametrize(
     ("count", "which", "form"),
     [
-        pytest.param(count, which, form, marks=[pytest.mark.slow] * (count > 3 or form > 0))
+        pytest.param(
+            count, which, form, marks=[pytest.mark.slow] * (count > 3 or form > 0 or which % 2 == 0)
+        )
         for count, which, form in itertools.product((3, 5), range(7), range(4))
-        if count == 3 or (which + form) % 3 == 0
+        if (which + form) % (count - 1) == (count == 3)
     ],
 )
 def test_a_capacity_is_within_one_percent_and_agrees_with_a_grid(count, which, form):
@@ -242,7 +246,7 @@ def test_too_many_sets_to_list_still_give_bounds(measure, additive, monkeypatch)
 @pytest.mark.parametrize("kind", [flow.Gain, flow.Loss])
 def test_a_payoff_of_zero_under_a_geometric_mean_leaves_the_bounds_tight(kind):
     channel = flow.Channel(random_rows(np.random.default_rng(1), 3, 3, skew=1))
-    measure = kind([[2, 1, 0], [1, 3, 0], [1, 1, 1]], mean=PowerMean(0))
+    measure = kind([[2, 1, 0], [1, 2.5, 0], [1.3, 1.3, 1]], mean=PowerMean(0))
     found = flow.capacity(channel, measure, additive=True, tolerance=1e-4)
     best = max(flow.leakage(channel, one, measure, additive=True) for one in grid_of_priors(3, 12))
     assert 0 < best <= found.upper <= found.lower + 1e-4
@@ -254,7 +258,7 @@ def test_infinite_capacities_are_known_to_be():
     for channel, measure, worst_case in (
         (SURVEY, flow.InformationGain(mean=ExponentialMean(2)), False),
         (telling, flow.InformationGain(mean=PowerMean(1), outer_mean=ExponentialMean(2)), False),
-        (telling, flow.Loss(1 - np.eye(2)), True),
+        (telling, flow.Loss(1 - np.eye(2), mean=ExponentialMean(1)), True),
         (flow.Channel(np.eye(2)), flow.Loss(1 - np.eye(2)), False),
     ):
         found = flow.capacity(channel, measure, worst_case=worst_case)

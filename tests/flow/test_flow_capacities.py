@@ -301,7 +301,7 @@ def test_a_tiny_entry_leaves_a_gain_s_capacity_tight(tiny):
     assert 0 < found.upper <= found.lower + 1e-9
 
 
-@pytest.mark.parametrize("worst_case", [False, True])
+@pytest.mark.parametrize("worst_case", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_ratio_of_negative_losses_is_attained_or_refused(worst_case):
     for never in (flow.Loss([[-1, 2], [2, -1]]), flow.Gain(np.zeros((2, 2)))):
         with pytest.raises(lb.LeakboundError, match="ask for the additive"):

@@ -136,7 +136,7 @@ def _has_one_best_guess(gains: Floats, prior: Floats, matrix: Floats) -> bool:
     """Whether one guess is among the best after every output. Near ties are settled exactly."""
     scores = (gains * prior) @ matrix
     most = scores * (1 + 2 * rounding_of(matrix)) + TINY * (1 + gains.max())
-    exact = np.frompyfunc(Fraction, 1, 1)
+    exact: Any = np.frompyfunc(Fraction, 1, 1)
     rivals = np.flatnonzero((most >= scores.max(axis=0)).all(axis=1))
     if not len(rivals):
         return False

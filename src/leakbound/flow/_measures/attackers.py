@@ -14,7 +14,7 @@ import numpy as np
 from leakbound._numerics.power_mean import logs_of
 from leakbound._numerics.rounding import SLACK, TINY, Floats
 from leakbound.flow._measures.base import BeliefMeasure, Capacity, LeakageForm, rounding_of
-from leakbound.flow._measures.closed_forms import least_probability, used_columns
+from leakbound.flow._measures.closed_forms import bayes_capacity, least_probability, used_columns
 from leakbound.flow._measures.means import ARITHMETIC, Average, scale_of
 from leakbound.flow._solvers.branch_and_bound import DRIFT, MOST_SECRETS, Relaxation
 from leakbound.flow._solvers.envelopes import PLAIN, Scale, bent, converted, nonnegative, reweighted
@@ -56,11 +56,21 @@ class Attacker(BeliefMeasure):
             comparison = _Comparison(self, matrix, inner, outer, form.additive)
             if not comparison.is_accurate:
                 return self._searched(matrix, form, upper, *starts)
-            upper = min(upper, comparison.by_shared_part())
+            upper = min(upper, comparison.by_shared_part(), comparison.by_ordinary_mean())
             if math.isinf(inner.rate):
                 most, priors = comparison.by_supports()
                 return self._searched(matrix, form, min(upper, most), *priors, *starts)
         return self._searched(matrix, form, upper, *starts, bounds=comparison, tolerance=tolerance)
+
+
+def worst_case_in_powers(
+    measure: Attacker, matrix: Floats, order: float, additive: bool
+) -> Relaxation:
+    """For the worst output, where the priors and the channel's entries are raised to this order."""
+    inner, outer = scale_of(measure._inner_mean()) or PLAIN, Scale(math.inf, in_logs=False)
+    comparison = _Comparison(measure, used_columns(matrix) ** order, inner, outer, additive)
+    comparison.order = order
+    return comparison
 
 
 class _Comparison(Relaxation):
@@ -134,7 +144,7 @@ class _Comparison(Relaxation):
             sizes = scale.mean(weights, sizes) if scale == PLAIN else sizes.max(axis=-1)
             means = means + side * (self.relative * sizes + self.absolute)
         if self.least > 0:
-            return means
+            return np.asarray(means)
         return np.where(((weights > 0) & (values != 0)).any(axis=-1), means, 0.0)
 
     def _leakages(self, after: Floats, before: Floats) -> Floats:
@@ -202,7 +212,7 @@ class _Comparison(Relaxation):
                 extreme = side * np.max(
                     side * values, where=totals > 0, axis=(1, 2), initial=-np.inf
                 )
-                is_sure = totals.all(axis=2)[:, :, None, None]
+                is_sure = totals.min(axis=2)[:, :, None, None] > 0
                 rows = np.where(is_sure, rows, extreme[:, None, None, None])
             rows = np.asfortranarray(rows).reshape(len(rows), -1, self.secrets, order="F")
             return converted(rows, self._even(rows), inner, self.common, side)
@@ -276,7 +286,7 @@ class _Comparison(Relaxation):
         is_blank = np.isnan(scores)
         if not self.additive and self.least == 0:
             is_blank |= (after == 0) & (before == 0)
-            fails = (is_blank.any(axis=(1, 2), keepdims=True) & (scores < 0)).any(axis=3)
+            fails: Any = (is_blank.any(axis=(1, 2), keepdims=True) & (scores < 0)).any(axis=3)
             scores = np.where(fails[..., None], -size, scores)
         return np.where(
             is_blank, np.abs(np.nan_to_num(scores)).max(axis=(1, 2, 3), keepdims=True), scores
@@ -304,6 +314,18 @@ class _Comparison(Relaxation):
             bounds.append(float(self._leakages(after, grid[:-1])))
         return min(bounds)
 
+    def by_ordinary_mean(self) -> float:
+        """An exponential mean of gains is the ordinary one to within its chord's slope."""
+        inner, outer = self.inner, self.outer
+        if self.additive or self.side < 0 or self.least < 0 or inner.in_logs or not self.most:
+            return math.inf
+        if outer.in_logs and outer.rate > 1:
+            return math.inf
+        rates = np.array([inner.rate, 0.0 if outer.in_logs else max(outer.rate, 0.0)])
+        factors = np.abs(np.log(bent(np.ones(2), rates * self.most))).sum()
+        bound = (bayes_capacity(self.matrix).upper + factors) * (1 + self.error) + self.error
+        return float(bound) if np.isfinite(bound) else math.inf
+
     def by_supports(self) -> tuple[float, list[Floats]]:
         """Under an infinite inner mean, values depend on supports alone, and so can be listed."""
         count, matrix = self.secrets, self.matrix
@@ -311,7 +333,7 @@ class _Comparison(Relaxation):
             return math.inf, []
         sets = (np.arange(1, 2**count)[:, None] >> np.arange(count) & 1).astype(float)
         met = _shares(sets[:, None] * (matrix.T > 0))
-        possible = met.any(axis=2)
+        possible: Any = met.any(axis=2)
         beliefs = np.where(possible[..., None], met, 1 / count).reshape(-1, count)
         values = self.measure._values(beliefs, sets[-1]).reshape(possible.shape)
         before = self.measure._values(_shares(sets), sets[-1])

@@ -119,7 +119,8 @@ class Payoff(Attacker):
         return self.matrix
 
     def _payoffs(self, beliefs: Floats) -> Floats:
-        return self.matrix[self._scores(beliefs).argmax(axis=1)]
+        best: Floats = self.matrix[self._scores(beliefs).argmax(axis=1)]
+        return best
 
     def _range(self, secrets: int) -> tuple[float, float]:
         return float(self.matrix.min()), float(self.matrix.max())
@@ -127,6 +128,12 @@ class Payoff(Attacker):
     def _errors(
         self, matrix: Floats, prior: Floats, form: LeakageForm, before: float, after: float
     ) -> tuple[float, float]:
+        if after == 0 and self._sign < 0:
+            # A loss of 0 is exact where some guess loses nothing at any secret that is left.
+            is_free = ~((self.matrix != 0) @ ((matrix > 0) & (prior > 0)[:, None])).all(axis=0)
+            is_free = is_free[(prior > 0) @ (matrix > 0)]
+            if self.matrix.min() == 0 and (is_free.any() if form.worst_case else is_free.all()):
+                return self._errors(matrix, prior, form, before, before or 1.0)[0], 0.0
         scales = scale_of(self._mean), PLAIN if form.worst_case else scale_of(self._outer)
         powers = [1 if one == PLAIN else one.rate if one and one.in_logs else 0 for one in scales]
         if self.matrix.min() < 0 or min(map(abs, powers)) < 0.25:

@@ -49,7 +49,8 @@ class _Term(NDArrayOperatorsMixin):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method != "__call__" or options:
             return NotImplemented
-        match ufunc.__name__, *inputs:
+        call: tuple[Any, ...] = (ufunc.__name__, *inputs)
+        match call:
             case "negative", _:
                 return self * -1
             case "subtract", first, second:

@@ -14,7 +14,7 @@ from leakbound._numerics.power_mean import logs_of
 from leakbound._numerics.rounding import SLACK, Floats, down, up
 from leakbound.flow._channels.labelled import Labels
 from leakbound.flow._measures.alpha_beta import maximal_alpha_beta
-from leakbound.flow._measures.attackers import Attacker
+from leakbound.flow._measures.attackers import Attacker, worst_case_in_powers
 from leakbound.flow._measures.base import (
     AVERAGE,
     BeliefMeasure,
@@ -43,6 +43,7 @@ from leakbound.flow._measures.means import (
 )
 from leakbound.flow._measures.recognition import recognised
 from leakbound.flow._measures.renyi_capacity import arimoto_capacity, renyi_capacity
+from leakbound.flow._solvers.branch_and_bound import Relaxation
 from leakbound.flow._solvers.envelopes import PLAIN, Scale
 from leakbound.flow._solvers.relaxations import AdditiveArimoto, Information
 from leakbound.flow._solvers.worst_output import LEAST_ORDER, MOST_ORDER, entropy_fall
@@ -119,9 +120,14 @@ class SoftAttacker(TiltedMeasure, Attacker):
         # The posterior value is at most 1, and at most exp(upper) times the prior one.
         upper = up(-math.expm1(-upper)) if form.additive else upper
         if beta == 1 and 0.001 <= alpha <= 1.5:
-            bounds = AdditiveArimoto(used_columns(matrix), alpha, log_error(matrix))
-            return self._searched(matrix, form, upper, *starts, bounds=bounds, tolerance=tolerance)
-        return self._narrowed(matrix, form, tolerance, upper, *starts)
+            bounds: Relaxation = AdditiveArimoto(used_columns(matrix), alpha, log_error(matrix))
+        elif beta == math.inf and 0.001 <= alpha < 0.9:
+            # A belief's value is that of its power alpha at the order 1/alpha, which is smoother.
+            smoother = SoftGuess(mean=PowerMean(1 - alpha))
+            bounds = worst_case_in_powers(smoother, matrix, alpha, form.additive)
+        else:
+            return self._narrowed(matrix, form, tolerance, upper, *starts)
+        return self._searched(matrix, form, upper, *starts, bounds=bounds, tolerance=tolerance)
 
     def _maximal(self, matrix: Floats, tolerance: float) -> Bounds:
         alpha, beta = self._renyi_orders()

@@ -11,10 +11,12 @@ from leakbound._numerics.rounding import UNIT, Floats
 FEW_SECRETS, MOST_SECRETS = 6, 40
 """Up to the first, wide bounds get the long search. Beyond the second, there is none."""
 _SHORT, _LONG = 15_000, 200_000
-"""The simplices that may be bounded, of those that cost as much as `_UNIT_COST`."""
+"""The simplices that may be bounded, at the unit cost. Dearer ones are fewer."""
 _UNIT_COST = 300
 _PULL = 6
+"""How strongly a cut prefers an edge that runs through the bound's weakest point."""
 _NARROW = 0.004
+"""The relative width at which the long search stops."""
 _MOST_ROUNDS = 300
 _LEAST_SHARE = 1e-100
 """It stops at a vertex with a smaller entry, long before anything could underflow."""
@@ -35,8 +37,10 @@ class Relaxation(ABC):
     parts: int = 1
     cost: float
     """About how many numbers it works out for one simplex."""
+    order: float = 1.0
+    """A point of a simplex is in proportion to the prior to this power."""
     root: float = 0.5
-    """The leakage is about as smooth everywhere in the prior to this power."""
+    """The leakage is about as smooth everywhere in a point to this power."""
     stretch: float = 0.0
     """How much the bounds suffer if an output's probability varies by some factor."""
     resolution: float = 0.0
@@ -50,8 +54,9 @@ class Relaxation(ABC):
         return np.concatenate([priors**self.root, logs], axis=-1)
 
     def prior_at(self, point: Floats) -> Floats:
-        """The simplices may be of something else that stands for the prior."""
-        return point
+        weights = (point / point.max()) ** (1 / self.order)
+        prior: Floats = weights / weights.sum()
+        return prior
 
     @abstractmethod
     def at(self, priors: Floats, parts: Any) -> tuple[Floats, Floats]:
@@ -80,7 +85,8 @@ def branch_and_bound(
     (lower, upper, prior), count = known, relaxation.secrets
     goal = max(tolerance / 2, relaxation.resolution)
     share = min(_UNIT_COST / relaxation.cost, 1.0)
-    short, long = share * _SHORT, share * (_LONG if count <= FEW_SECRETS else _SHORT)
+    short = share * _SHORT
+    long = _LONG * min(_UNIT_COST / relaxation.cost, 2.0) if count <= FEW_SECRETS else short
     if count > MOST_SECRETS or relaxation.parts > long or upper <= lower + tolerance:
         return known
     with np.errstate(all="ignore"):

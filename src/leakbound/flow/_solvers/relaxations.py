@@ -63,18 +63,14 @@ class AdditiveArimoto(Relaxation):
         self.error = 16 * (error + DRIFT)
         self.resolution = 64 * self.error
 
-    def prior_at(self, point: Floats) -> Floats:
-        weights = (point / point.max()) ** (1 / self.order)
-        prior: Floats = weights / weights.sum()
-        return prior
-
     def _divergences(self, points: Floats) -> Floats:
         """At least that of each row, from the outputs' distribution that is best at each point."""
         log_q = np.maximum(log_power_mean(points[:, None], self.logs.T, self.order)[0], -700)
         log_q -= np.log(np.exp(log_q).sum(axis=1, keepdims=True))
         gaps = np.asfortranarray(self.logs - log_q[:, None])
         found, errors = log_power_mean(self.matrix, gaps, self.order - 1)
-        return found + errors + self.error * (1 + np.abs(found))
+        most: Floats = found + errors + self.error * (1 + np.abs(found))
+        return most
 
     def at(self, priors: Floats, parts: Any) -> tuple[Floats, Floats]:
         values = np.exp(log_power_mean(priors, np.log(priors), self.power)[0])
@@ -112,7 +108,7 @@ class Information(Relaxation):
         self.inner = Scale(max(rate, -1e6), in_logs=False)
         self.tilt = self.inner.rate / (1 - self.inner.rate) if rate < 1 else math.inf
         self.root = min(1 + self.tilt, 1.0) / 2
-        self.cost = 8 * matrix.size + len(matrix) ** 3 / 2
+        self.cost = 3 * matrix.size + len(matrix) ** 3 / 2
         self.stretch = 0.5
         self.error = 16 * (error + DRIFT)
         self.resolution = 64 * self.error
@@ -152,7 +148,7 @@ class Information(Relaxation):
         )
         if not totals.all():
             # A vertex's weight of 0 would hide what an output adds near it.
-            is_hidden = ~totals.all(axis=(1, 2))[:, None]
+            is_hidden = totals.min(axis=(1, 2))[:, None] == 0
             means = np.where(is_hidden, self._capped(moved, totals), means)
         weights = np.eye(self.secrets)[means.argmax(axis=1)]
         return means.max(axis=1), (weights + 1 / self.secrets) / 2
@@ -164,7 +160,7 @@ class Information(Relaxation):
 
     def _least(self, tops: Floats, totals: Floats) -> tuple[Floats, Floats]:
         """The least over the outputs is under any mean of those that are sure to be possible."""
-        is_sure = (tops < np.inf).all(axis=2) & totals.all(axis=2)
+        is_sure: Any = (tops < np.inf).all(axis=2) & totals.all(axis=2)
         rows = reweighted(tops, totals, self.inner, 1, self.error)
         rows = np.where(is_sure[..., None, None], rows, np.inf).reshape(len(tops), -1, self.secrets)
         cap = 4 * rows.max(axis=2).min(axis=1)[:, None, None]
