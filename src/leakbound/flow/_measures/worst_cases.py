@@ -1,6 +1,7 @@
 """Worst-case measures: leakage over all gain functions, lift, and local differential privacy."""
 
 import math
+from abc import abstractmethod
 from copy import copy
 from dataclasses import dataclass, replace
 from typing import Self
@@ -10,9 +11,19 @@ import numpy as np
 from leakbound._core import checks
 from leakbound._core.errors import BadValue
 from leakbound._numerics.bounds import Bounds
+from leakbound._numerics.power_mean import logs_of
 from leakbound._numerics.rounding import SLACK, Floats, up
 from leakbound.flow._channels.channel import Channel
 from leakbound.flow._channels.labelled import Labelled, as_labelled, matching
+from leakbound.flow._measures.any_gain.capacity import level_capacity
+from leakbound.flow._measures.any_gain.levels import Levels
+from leakbound.flow._measures.any_gain.means import BuiltIn, built_in
+from leakbound.flow._measures.any_gain.powers import (
+    log_factors,
+    log_lifts,
+    power_capacity,
+    power_leakage,
+)
 from leakbound.flow._measures.base import (
     AVERAGE,
     Capacity,
@@ -27,46 +38,127 @@ from leakbound.flow._measures.closed_forms import (
     local_dp,
     pairwise_divergences,
     unit_capacity,
+    used_columns,
 )
-from leakbound.flow._measures.means import MAXIMUM, Average
+from leakbound.flow._measures.means import (
+    ARITHMETIC,
+    MAXIMUM,
+    Average,
+    ExponentialMean,
+    PowerMean,
+    is_arithmetic,
+)
 from leakbound.flow._measures.soft_guesses import SoftMeasure, tilted
 from leakbound.flow._solvers.prior_search import best_prior
 
 
-@dataclass(frozen=True, kw_only=True)
-class AnyGain(Measure):
-    """The most g-leakage for any gain function.
+class OverAttackers(Measure):
+    """A worst case over attackers, which has no vulnerability."""
 
-    For multiplicative leakage gains are 0 or more, and for additive leakage at most 1. See Alvim et
-    al. (2020), "The Science of Quantitative Information Flow".
+    @abstractmethod
+    def _pointwise(self, matrix: Floats, prior: Floats, form: LeakageForm) -> Floats:
+        """The worst case for each possible output by itself."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnyGain(OverAttackers):
+    """The most g-leakage for any gain function, under Kolmogorov-Nagumo means if they are given.
+
+    For multiplicative leakage gains are 0 or more. For additive leakage they are at most 1, with a
+    vulnerability of 0 or more. See Alvim et al. (2020), "The Science of Quantitative Information
+    Flow", and Definition 7 of Zarrabian and Sadeghi (2024). Under a mean it can be above maximal
+    leakage, and even infinite.
 
     Args:
-        span: For additive leakage, whether each guess's gains instead differ by at most 1.
+        span: For additive leakage under the ordinary mean, whether each guess's gains instead
+            differ by at most 1.
+        mean: The `PowerMean` or `ExponentialMean` over the secrets; by default the expectation.
+        outer_mean: The one over the outputs; by default the same as `mean`.
+
+    >>> from leakbound import flow
+    >>> survey = flow.Channel([[0.75, 0.25], [0.25, 0.75]])
+    >>> [round(flow.leakage(survey, measure=flow.AnyGain(mean=flow.PowerMean(power))), 4)
+    ...  for power in (1, 0.5, 0, -1)]
+    [0.4055, 0.8109, inf, 0.6931]
     """
 
     span: bool = False
+    mean: Average = ARITHMETIC
+    outer_mean: Average | None = None
 
     def __post_init__(self) -> None:
         checks.instance("span", self.span, bool, "true or false")
+        checks.store(self, outer_mean=self._means(AVERAGE)[1], mean=built_in("mean", self.mean))
+        if self.span and not self._is_linear:
+            raise BadValue("span", "is only for the ordinary mean; leave out it or the means")
+
+    @property
+    def _is_linear(self) -> bool:
+        return is_arithmetic(self.mean) and is_arithmetic(self.outer_mean)
+
+    def _means(self, form: LeakageForm) -> tuple[BuiltIn, BuiltIn]:
+        mean = built_in("mean", self.mean)
+        outer_mean = mean if self.outer_mean is None else built_in("outer_mean", self.outer_mean)
+        return mean, MAXIMUM if form.worst_case else outer_mean
+
+    def _problem(self, form: LeakageForm) -> Levels | tuple[float, float]:
+        """A search over the prior vulnerability, or two powers whose means leak just as much."""
+        mean, outer_mean = self._means(form)
+        if form.additive:
+            return Levels(mean, outer_mean, additive=True)
+        # Small gains make an exponential mean the ordinary one, and large gains an extreme.
+        if isinstance(mean, PowerMean) and isinstance(outer_mean, ExponentialMean):
+            return mean.power, math.inf if outer_mean.rate > 0 else 1.0
+        if isinstance(mean, PowerMean) and isinstance(outer_mean, PowerMean):
+            return mean.power, outer_mean.power
+        if isinstance(mean, ExponentialMean) and mean.rate > 0:
+            if isinstance(outer_mean, PowerMean):
+                return 1.0, outer_mean.power
+            if outer_mean.rate <= mean.rate:
+                return 1.0, 1.0
+        return Levels(mean, outer_mean, additive=False)
 
     def _leakage(self, matrix: Floats, prior: Floats, form: LeakageForm) -> float:
         self._require(form)
-        possible = matrix[prior > 0]
-        if form.worst_case:
-            return Lift()._leakage(matrix, prior, form)
         if self.span:
             return float(prior @ np.abs(matrix - prior @ matrix).sum(axis=1) / 2)
-        if form.additive:
-            return max(1 - float(possible.min(axis=0).sum()), 0.0)
-        return max(math.log(possible.max(axis=0).sum()), 0.0)
+        if self._is_linear and not form.worst_case:
+            possible = matrix[prior > 0]
+            if form.additive:
+                return max(1 - float(possible.min(axis=0).sum()), 0.0)
+            return max(math.log(possible.max(axis=0).sum()), 0.0)
+        if isinstance(problem := self._problem(form), tuple):
+            return power_leakage(matrix, prior, *problem)
+        outer, lifts = log_lifts(matrix, prior)
+        return problem.leakage(outer, prior[prior > 0], lifts)
+
+    def _pointwise(self, matrix: Floats, prior: Floats, form: LeakageForm) -> Floats:
+        self._require(form)
+        lifts, possible = log_lifts(matrix, prior)[1], prior[prior > 0]
+        values: Floats
+        if self.span:
+            values = np.abs(np.exp(lifts + np.log(possible)) - possible).sum(axis=1) / 2
+        elif form.additive and is_arithmetic(self.mean):
+            values = 1 - np.exp(lifts.min(axis=1))
+        elif isinstance(problem := self._problem(replace(form, worst_case=True)), tuple):
+            values = log_factors(lifts, problem[0])
+        else:
+            values = np.array([problem.leakage(np.ones(1), possible, row[None]) for row in lifts])
+        return values
 
     def _capacity(self, matrix: Floats, form: LeakageForm, tolerance: float) -> Capacity:
         self._require(form)
-        if not self.span:
-            closed_form = (
-                unit_capacity if form.additive else local_dp if form.worst_case else bayes_capacity
-            )
-            return closed_form(matrix)
+        if self.span:
+            return self._span_capacity(matrix, form, tolerance)
+        if self._is_linear and not form.worst_case:
+            return (unit_capacity if form.additive else bayes_capacity)(matrix)
+        if isinstance(problem := self._problem(form), tuple):
+            return power_capacity(used_columns(matrix), *problem, tolerance)
+        if problem.outer_mean == MAXIMUM and not form.additive:
+            return local_dp(matrix)
+        return level_capacity(problem, used_columns(matrix), tolerance)
+
+    def _span_capacity(self, matrix: Floats, form: LeakageForm, tolerance: float) -> Capacity:
         distance = largest_distance(matrix)
         upper = up(distance.upper * (1 - 1 / len(matrix)))
         lower, prior = best_prior(
@@ -84,8 +176,8 @@ class AnyGain(Measure):
     def _require(self, form: LeakageForm) -> None:
         if self.span and not form.additive:
             raise BadValue("span", "limits the gains of an additive leakage; ask for that one")
-        if form.additive and form.worst_case:
-            raise BadValue("worst_case", "cannot be additive for any gain; ask for one of the two")
+        if self.span and form.worst_case:
+            raise BadValue("worst_case", "does not go with span; ask for one of the two")
 
 
 @dataclass(frozen=True)
@@ -110,7 +202,7 @@ class Lift(SoftMeasure):
         return local_dp(matrix)
 
 
-class LocalDP(Measure):
+class LocalDP(OverAttackers):
     """Local differential privacy: the largest Renyi divergence between two possible secrets' rows.
 
     With a metric it is the metric privacy of Chatzikokolakis, Andres, Bordenabe and Palamidessi
@@ -166,6 +258,20 @@ class LocalDP(Measure):
         possible = prior > 0
         found = self._largest(matrix[possible], possible)
         return (found.lower + found.upper) / 2 if found.lower else 0.0
+
+    def _pointwise(self, matrix: Floats, prior: Floats, form: LeakageForm) -> Floats:
+        """The largest privacy loss at each output. The order only says how those are averaged."""
+        _require_ratio(form)
+        possible = prior > 0
+        logs = logs_of(used_columns(matrix[possible]))
+        losses: Floats = np.ptp(logs, axis=0)
+        if self._metric:
+            losses[:] = 0
+            distances = self._distances(len(prior))[possible][:, possible]
+            with np.errstate(invalid="ignore"):
+                for row, apart in zip(logs, distances, strict=True):
+                    losses = np.fmax(losses, np.fmax.reduce((row - logs) / apart[:, None]))
+        return losses
 
     def _capacity(self, matrix: Floats, form: LeakageForm, tolerance: float) -> Capacity:
         _require_ratio(form)

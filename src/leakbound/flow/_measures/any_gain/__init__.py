@@ -1,0 +1,1 @@
+"""The supremum of leakage over gain functions, under Kolmogorov-Nagumo means."""
