@@ -260,7 +260,7 @@ def test_the_report_keeps_labels_as_text_and_ranks_the_outputs():
     )
     report = lb.report(channel, prior=[0.25, 0.75], bits=True)
     assert "<b>x" not in report.html
-    ranked = report.html.partition("The outputs that leak most")[2]
+    ranked = report.html.partition("Leakage of each output")[2]
     assert (
         ranked.index("&lt;rare&gt;")
         < ranked.index(">2<")

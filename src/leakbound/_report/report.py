@@ -15,7 +15,7 @@ from leakbound._report.page import Report, titled
 from leakbound._report.privacy import PrivacyReport
 
 if TYPE_CHECKING:
-    from leakbound.flow import Channel
+    from leakbound.flow import Channel, Measure
     from leakbound.release import Result
 
 
@@ -26,6 +26,8 @@ def report(
     title: str | None = None,
     tolerance: float = DEFAULT_TOLERANCE,
     prior: object = None,
+    measure: "Measure | None" = None,
+    additive: bool = False,
     bits: bool = False,
 ) -> Report:
     """Report a differential privacy guarantee, or a channel's leakage, as one HTML page.
@@ -44,6 +46,8 @@ def report(
         title: The page's heading. By default it is the name of the plan, result or ledger.
         tolerance: The relative gap allowed between lower and upper bounds.
         prior: For a channel, the attacker's prior on the secrets. By default it is uniform.
+        measure: For a channel, a leakage measure to show first, and for each output.
+        additive: Whether that measure's leakage is additive, and not the log of a ratio.
         bits: For a channel, whether leakage is in bits instead of nats.
 
     Returns:
@@ -58,23 +62,23 @@ def report(
     """
     if title is not None:
         checks.instance("title", title, str, "text")
-    return titled(_page(release, delta, tolerance, prior, bits), title)
-
-
-def _page(
-    release: object, delta: float | None, tolerance: float, prior: object, bits: bool
-) -> Report:
-    from leakbound._report.channel import ChannelReport
-    from leakbound._report.ledger import LedgerReport
+    from leakbound._report.channel import channel_report
     from leakbound.flow import Channel
-    from leakbound.release._results.result import Result, mechanisms_by_query
 
     if isinstance(release, Channel):
         if delta is not None:
             raise BadValue("delta", "is for a mechanism; report channel.mechanism() instead")
-        return ChannelReport({"": release}, prior, bits)
-    if prior is not None or bits:
-        raise BadValue("prior" if prior is not None else "bits", "is only for a channel's report")
+        return titled(channel_report(release, prior, measure, additive, bits), title)
+    given = {"prior": prior is not None, "measure": measure, "additive": additive, "bits": bits}
+    if name := next(filter(given.get, given), None):
+        raise BadValue(name, "is only for a channel's report")
+    return titled(_page(release, delta, tolerance), title)
+
+
+def _page(release: object, delta: float | None, tolerance: float) -> Report:
+    from leakbound._report.ledger import LedgerReport
+    from leakbound.release._results.result import Result, mechanisms_by_query
+
     if isinstance(release, Ledger):
         at = _usual_delta(release.budget) if delta is None else checks.below_one("delta", delta)
         return LedgerReport(release, at, tolerance)

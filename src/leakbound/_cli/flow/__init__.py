@@ -1,6 +1,6 @@
 """`leakbound flow`: quantitative information flow of channels, and the risk of a table."""
 
-from leakbound._cli.flow import choosing, measuring, tables
+from leakbound._cli.flow import axioms, choosing, measuring, tables
 from leakbound._cli.options import command
 
 app = command(
@@ -20,5 +20,6 @@ app.command(measuring.leakage, sort_key=0)
 app.command(measuring.capacity, sort_key=1)
 app.command(choosing.refines, sort_key=2)
 app.command(choosing.design, sort_key=3)
-app.command(tables.table, sort_key=4)
-app.command(tables.estimate, sort_key=5)
+app.command(axioms.axioms, sort_key=4)
+app.command(tables.table, sort_key=5)
+app.command(tables.estimate, sort_key=6)

@@ -4,7 +4,9 @@ import inspect
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,6 +23,7 @@ from leakbound._core.fields import Keys
 from leakbound._data.files.grid import number as read_number
 from leakbound.flow._channels.labelled import sum_tolerance
 from leakbound.flow._channels.matrix_file import Holds, read_matrix
+from leakbound.flow._measures.means import ARITHMETIC, Average
 
 _MEASURES: dict[str, Callable[..., flow.Measure]] = {
     "bayes": flow.Bayes,
@@ -32,9 +35,18 @@ _MEASURES: dict[str, Callable[..., flow.Measure]] = {
     "lift": flow.Lift,
     "local_dp": flow.LocalDP,
     "any_gain": flow.AnyGain,
-    "gain": lambda gain: flow.Gain(gain),
-    "loss": lambda loss: flow.Loss(loss),
+    "gain": lambda gain, mean=ARITHMETIC, outer_mean=None: flow.Gain(
+        gain, mean=mean, outer_mean=outer_mean
+    ),
+    "loss": lambda loss, mean=ARITHMETIC, outer_mean=None: flow.Loss(
+        loss, mean=mean, outer_mean=outer_mean
+    ),
+    "soft_guess": flow.SoftGuess,
+    "information_gain": flow.InformationGain,
 }
+_MEANS = {"power": flow.PowerMean, "exponential": flow.ExponentialMean}
+_MEAN = re.compile(r"(power|exponential)(?:_?mean)?(?:[:=](.*)|\((?:power=|rate=)?(.*)\))")
+"""Also as Python writes it, which is how an error names it."""
 _FILES: dict[str, Holds] = {"gain": "payoffs", "loss": "payoffs", "metric": "distances"}
 _IMPLIED = {"gain": "gain", "loss": "loss", "metric": "local_dp", "alpha": "alpha_beta"}
 """The measure that a flag selects if --measure is not given."""
@@ -50,6 +62,7 @@ Gain = Annotated[
     Path | None, file("A gain function: a row for each guess, a column for each secret.")
 ]
 Metric = Annotated[Path | None, file("For local_dp: distances between secrets (metric privacy).")]
+WorstCase = Annotated[bool, switch("For the worst output, instead of on average.")]
 Bits = Annotated[bool, switch("Use bits instead of nats.")]
 Tolerance = Annotated[Any, number("The absolute error allowed in the answer.")]
 
@@ -78,6 +91,17 @@ class MeasureFlags:
     ] = None
     metric: Metric = None
     span: Annotated[bool, switch("For any_gain: each guess's gains differ by 1 at most.")] = False
+    mean: Annotated[
+        str | None,
+        text(
+            "KIND:NUMBER",
+            "For gain, loss, any_gain, soft_guess or information_gain: the Kolmogorov-Nagumo mean "
+            "over the secrets, as power:POWER or exponential:RATE.",
+        ),
+    ] = None
+    outer_mean: Annotated[
+        str | None, text("KIND:NUMBER", "The mean over the outputs; by default the same.")
+    ] = None
 
     @property
     def files(self) -> list[Path | None]:
@@ -89,8 +113,13 @@ class MeasureFlags:
         implied = (name for key, name in _IMPLIED.items() if key in flags)
         name = checks.choice("measure", self.measure or next(implied, usual), _MEASURES)
         wanted = inspect.signature(_MEASURES[name]).parameters
-        for key in flags.keys() - wanted.keys():
-            raise BadValue(key, f"does not go with --measure {name}; choose one that takes it")
+        for key in sorted(flags.keys() - wanted.keys()):
+            takers = [
+                n for n, kind in _MEASURES.items() if key in inspect.signature(kind).parameters
+            ]
+            raise BadValue(
+                key, f"does not go with --measure {name}; it is for {' or '.join(takers)}"
+            )
         for key, parameter in wanted.items():
             if key not in flags and parameter.default is parameter.empty:
                 raise BadValue(key, f"is needed for --measure {name}")
@@ -105,12 +134,24 @@ class MeasureFlags:
             for key, holds in _FILES.items()
             if key in flags
         }
-        measure = _MEASURES[name](**flags | files)
+        means = {key: _mean(key, flags[key]) for key in ("mean", "outer_mean") if key in flags}
+        measure = _MEASURES[name](**flags | files | {key: at[0] for key, at in means.items()})
+        texts = {key: str(flags[key]) for key in files} | {key: at[1] for key, at in means.items()}
         shown = {
-            key: str(value) if key in _FILES else getattr(measure, key, None) or float(value)
+            key: texts.get(key) or getattr(measure, key, None) or float(value)
             for key, value in flags.items()
         }
         return measure, {"kind": name, **shown}
+
+
+def _mean(name: str, typed: str) -> tuple[Average, str]:
+    """The mean, and its spelling in the output."""
+    if found := _MEAN.fullmatch("".join(typed.lower().split())):
+        kind, digits = found[1], found[2] or found[3] or ""
+        with suppress(ArithmeticError, ValueError, BadValue):
+            value = float(Fraction(digits) if "/" in digits else digits)
+            return _MEANS[kind](value), f"{kind}:{value!r}".removesuffix(".0")
+    raise BadValue(name, f"must be like power:0.5 or exponential:-1, got {typed[:40]!r}")
 
 
 def prior_path(typed: str | None) -> Path | None:

@@ -1,5 +1,7 @@
 """`flow leakage` and `flow capacity`: a channel's leakage at one prior, and at the worst."""
 
+from dataclasses import replace
+from itertools import islice
 from typing import Annotated
 
 from leakbound import flow
@@ -7,19 +9,21 @@ from leakbound._cli.flow import flags
 from leakbound._cli.flow.answers import described, finish, listed, some
 from leakbound._cli.flow.flags import ChannelFlags, MeasureFlags
 from leakbound._cli.options import PAGES, AsJson, ReportPath, require_output
-from leakbound._cli.output import Row, bounds_text
+from leakbound._cli.output import Row, bounds_text, labelled
 from leakbound._cli.values import Switch, switch
 from leakbound._core import checks
 from leakbound._core.errors import BadValue
 from leakbound._core.fields import Keys
 from leakbound._numerics.bounds import text_up
+from leakbound._report.channel import ChosenMeasure
 from leakbound.flow._channels.channel import prior_for
 from leakbound.flow._measures.base import BeliefMeasure, is_in_nats, is_uncertainty
+from leakbound.flow._outputs import OutputLeakage, is_logarithm, leakiest_first, output_leakages
 from leakbound.flow._questions import DEFAULT_TOLERANCE
 from leakbound.flow._units import Unit
 
 _Additive = Annotated[bool, switch("Additive leakage: the difference, not the log of the ratio.")]
-_WorstCase = Annotated[bool, switch("For the worst output, instead of on average.")]
+_MOST_OUTPUTS = 20
 
 
 def leakage(
@@ -29,7 +33,7 @@ def leakage(
     prior: flags.Prior = None,
     measure: MeasureFlags = MeasureFlags(),
     additive: _Additive = False,
-    worst_case: _WorstCase = False,
+    worst_case: flags.WorstCase = False,
     bits: flags.Bits = False,
     reading: ChannelFlags = ChannelFlags(),
     report: ReportPath = None,
@@ -39,11 +43,14 @@ def leakage(
 
     Leakage is the log of the factor by which seeing the output improves the
     attacker's position. For bayes, that is the probability of guessing the secret.
+    Each output's own leakage follows: that is pointwise leakage.
 
     For example:
       leakbound flow leakage examples/survey.csv --report survey.html
       leakbound flow leakage examples/survey.csv --prior 0.9,0.1 \\
         --measure arimoto --order 2 --bits
+      leakbound flow leakage examples/survey.csv --measure soft_guess \\
+        --mean power:0.5 --outer-mean power:2
     """
     require_output("report", report, PAGES, [path, *measure.files, flags.prior_path(prior)])
     chosen, keys = measure.chosen(reading)
@@ -55,6 +62,7 @@ def leakage(
     result |= {"leakage": value, "prior": prior_for(channel, belief)}
     rows = [("Leakage", f"{value:.6g} {result['log_unit'] or ''}"), *rows]
     rows.append(("Prior", "uniform" if prior is None else listed(channel.secrets, result["prior"])))
+    details: list[Row] = []
     if isinstance(chosen, BeliefMeasure):
         found, scale = (
             flow.vulnerability(channel, belief, chosen),
@@ -73,7 +81,30 @@ def leakage(
         if not isinstance(found.prior_guess, dict):
             guesses = [f'{guess} on seeing "{output}"' for output, guess in found.strategy.items()]
             rows.append(("Best guess", some(guesses)))
-    finish(as_json, result, rows, report, {path.name: channel}, belief, bits)
+        elif isinstance(chosen, flow.SoftGuess | flow.InformationGain):
+            guesses = [
+                f'seeing "{output}": {listed(channel.secrets, guess.values())}'
+                for output, guess in islice(found.strategy.items(), _MOST_OUTPUTS)
+            ]
+            guesses += ["..."] if len(found.strategy) > len(guesses) else []
+            details += labelled("Best guess", guesses)
+    outputs = result["pointwise_leakage"] = [
+        replace(one, leakage=one.leakage and unit.value(one.leakage))
+        for one in output_leakages(channel, belief, chosen, additive)
+    ]
+    details += _output_rows(outputs, result["log_unit"])
+    asked = ChosenMeasure(chosen, additive, worst_case, described(keys))
+    finish(as_json, result, rows, report, {path.name: channel}, belief, bits, details, asked)
+
+
+def _output_rows(outputs: list[OutputLeakage], unit: str | None) -> list[Row]:
+    lines = []
+    for one in (outputs[at] for at in leakiest_first(outputs)[:_MOST_OUTPUTS]):
+        amount = "no ratio" if one.leakage is None else f"{one.leakage:.6g} {unit or ''}".strip()
+        lines.append(f'{amount} on seeing "{one.output}", with probability {one.probability:.6g}')
+    if len(outputs) > len(lines):
+        lines.append(f"and {len(outputs) - len(lines)} that leak no more, which --json lists")
+    return labelled("Each output", lines)
 
 
 def capacity(
@@ -82,7 +113,7 @@ def capacity(
     *,
     measure: MeasureFlags = MeasureFlags(),
     additive: _Additive = False,
-    worst_case: _WorstCase = False,
+    worst_case: flags.WorstCase = False,
     maximal: Switch = False,
     tolerance: flags.Tolerance = DEFAULT_TOLERANCE,
     bits: flags.Bits = False,
@@ -95,6 +126,8 @@ def capacity(
     For example:
       leakbound flow capacity examples/survey.csv --measure shannon --bits
       leakbound flow capacity examples/survey.csv --alpha 4 --beta 2 --maximal
+      leakbound flow capacity examples/survey.csv --measure any_gain \\
+        --mean exponential:-1
 
     Args:
         maximal: Maximal leakage: also the worst over all functions of the secret.
@@ -122,7 +155,8 @@ def capacity(
         ),
         ("", bounds_text(bounds, 10)),
     ]
-    finish(as_json, result, rows, report, {path.name: channel}, None, bits)
+    asked = ChosenMeasure(chosen, additive, worst_case, described(keys))
+    finish(as_json, result, rows, report, {path.name: channel}, None, bits, measure=asked)
 
 
 def _heading(
@@ -133,21 +167,16 @@ def _heading(
     worst_case: bool,
     bits: bool,
 ) -> tuple[Keys, Unit, list[Row]]:
-    is_logarithm = not additive or getattr(measure, "_in_nats", False)
-    unit = Unit(bits and is_logarithm)
-    form = [described(keys)]
-    if additive:
-        form.append("additive")
-    if worst_case:
-        form.append("for the worst output")
+    has_unit = is_logarithm(measure, additive)
+    unit, form = Unit(bits and has_unit), described(keys, additive=additive, worst_case=worst_case)
     result = {
         "measure": keys,
         "additive": additive,
         "worst_case": worst_case,
-        "log_unit": unit.name if is_logarithm else None,
+        "log_unit": unit.name if has_unit else None,
         "secrets": channel.secrets,
     }
     shape = (
         f"{len(channel.secrets)} secrets ({some(channel.secrets)}), {len(channel.outputs)} outputs"
     )
-    return result, unit, [("Measure", ", ".join(form)), ("Channel", shape)]
+    return result, unit, [("Measure", form), ("Channel", shape)]
