@@ -5,11 +5,12 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from leakbound._core.errors import BadValue
-from leakbound.flow._channels.channel import Channel, posteriors, prior_for
+from leakbound.flow._channels.channel import Channel, prior_for
 from leakbound.flow._measures.base import (
     BeliefMeasure,
     LeakageForm,
     Measure,
+    Posteriors,
     require_belief_measure,
     require_measure,
 )
@@ -29,19 +30,19 @@ def output_leakages(
 ) -> list[OutputLeakage]:
     """For the outputs that can occur, in the channel's order."""
     probabilities, matched = prior_for(channel, prior), require_measure(measure, channel)
-    columns, outer, inners = posteriors(channel.matrix, probabilities)
+    seen = Posteriors.of(channel.matrix, probabilities)
     values: Sequence[float | None]
     if isinstance(matched, OverAttackers):
         form = LeakageForm(additive=additive)
         values = matched._pointwise(channel.matrix, probabilities, form).tolist()
     else:
         matched = require_belief_measure(measure, channel)
-        before, afters = matched._before(probabilities), matched._values(inners, probabilities)
+        before, afters = matched._before(probabilities), matched._values_after(seen, probabilities)
         values = [_change(matched, before, after, additive) for after in afters.tolist()]
     outputs = channel.outputs
     return [
         OutputLeakage(outputs[at], probability, value)
-        for at, probability, value in zip(columns, outer.tolist(), values, strict=True)
+        for at, probability, value in zip(seen.columns, seen.outer.tolist(), values, strict=True)
     ]
 
 

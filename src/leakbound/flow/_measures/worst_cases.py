@@ -16,7 +16,7 @@ from leakbound._numerics.rounding import SLACK, Floats, up
 from leakbound.flow._channels.channel import Channel
 from leakbound.flow._channels.labelled import Labelled, as_labelled, matching
 from leakbound.flow._measures.any_gain.capacity import level_capacity
-from leakbound.flow._measures.any_gain.levels import Levels
+from leakbound.flow._measures.any_gain.levels import LevelSearch
 from leakbound.flow._measures.any_gain.means import BuiltIn, built_in
 from leakbound.flow._measures.any_gain.powers import (
     log_factors,
@@ -30,6 +30,7 @@ from leakbound.flow._measures.base import (
     LeakageForm,
     Measure,
     rounding_of,
+    searched,
     uniform_on,
 )
 from leakbound.flow._measures.closed_forms import (
@@ -49,7 +50,7 @@ from leakbound.flow._measures.means import (
     is_arithmetic,
 )
 from leakbound.flow._measures.soft_guesses import SoftMeasure, tilted
-from leakbound.flow._solvers.prior_search import best_prior
+from leakbound.flow._solvers.relaxations import Span
 
 
 class OverAttackers(Measure):
@@ -101,11 +102,11 @@ class AnyGain(OverAttackers):
         outer_mean = mean if self.outer_mean is None else built_in("outer_mean", self.outer_mean)
         return mean, MAXIMUM if form.worst_case else outer_mean
 
-    def _problem(self, form: LeakageForm) -> Levels | tuple[float, float]:
+    def _problem(self, form: LeakageForm) -> LevelSearch | tuple[float, float]:
         """A search over the prior vulnerability, or two powers whose means leak just as much."""
         mean, outer_mean = self._means(form)
         if form.additive:
-            return Levels(mean, outer_mean, additive=True)
+            return LevelSearch(mean, outer_mean, additive=True)
         # Small gains make an exponential mean the ordinary one, and large gains an extreme.
         if isinstance(mean, PowerMean) and isinstance(outer_mean, ExponentialMean):
             return mean.power, math.inf if outer_mean.rate > 0 else 1.0
@@ -116,7 +117,7 @@ class AnyGain(OverAttackers):
                 return 1.0, outer_mean.power
             if outer_mean.rate <= mean.rate:
                 return 1.0, 1.0
-        return Levels(mean, outer_mean, additive=False)
+        return LevelSearch(mean, outer_mean, additive=False)
 
     def _leakage(self, matrix: Floats, prior: Floats, form: LeakageForm) -> float:
         self._require(form)
@@ -159,16 +160,16 @@ class AnyGain(OverAttackers):
         return level_capacity(problem, used_columns(matrix), tolerance)
 
     def _span_capacity(self, matrix: Floats, form: LeakageForm, tolerance: float) -> Capacity:
-        distance = largest_distance(matrix)
-        upper = up(distance.upper * (1 - 1 / len(matrix)))
-        lower, prior = best_prior(
+        distance, bounds = largest_distance(matrix), Span(matrix, rounding_of(matrix))
+        return searched(
             lambda prior: self._leakage(matrix, prior, form) - rounding_of(matrix),
             matrix,
+            min(up(distance.upper * (1 - 1 / len(matrix))), bounds.ceiling()),
             [distance.prior],
             evaluations=int(np.clip(2e8 / matrix.size, 20, 4000)),
-            enough=upper - tolerance,
+            bounds=bounds,
+            tolerance=tolerance,
         )
-        return Capacity(max(lower, 0.0), upper, prior)
 
     def _maximal(self, matrix: Floats, tolerance: float) -> Bounds:
         return self._capacity(matrix, AVERAGE, tolerance)

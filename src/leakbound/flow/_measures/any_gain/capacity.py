@@ -11,7 +11,7 @@ import numpy as np
 
 from leakbound._numerics.power_mean import logs_of
 from leakbound._numerics.rounding import Floats, up
-from leakbound.flow._measures.any_gain.levels import LevelBounds, Levels
+from leakbound.flow._measures.any_gain.levels import LevelBounds, LevelSearch
 from leakbound.flow._measures.any_gain.means import MINIMUM, is_at_least, parameter
 from leakbound.flow._measures.any_gain.powers import log_lifts, near, possible
 from leakbound.flow._measures.any_gain.reach import OneSecret, Reach
@@ -24,7 +24,7 @@ _MOST_PROGRAM_ENTRIES, _MOST_PROGRAMS = 2500, 30
 _SURE = np.ones(1)
 
 
-def level_capacity(levels: Levels, matrix: Floats, tolerance: float) -> Capacity:
+def level_capacity(levels: LevelSearch, matrix: Floats, tolerance: float) -> Capacity:
     """`matrix` has no column of zeros."""
     best = uniform_on(slice(None), len(matrix))
     lower = _at_prior(levels, matrix, best).lower
@@ -54,16 +54,16 @@ def level_capacity(levels: Levels, matrix: Floats, tolerance: float) -> Capacity
     return Capacity(lower, upper, best)
 
 
-def _at_prior(levels: Levels, matrix: Floats, prior: Floats) -> LevelBounds:
+def _at_prior(levels: LevelSearch, matrix: Floats, prior: Floats) -> LevelBounds:
     return levels.bounds(*_outputs(levels, matrix, prior), len(matrix))
 
 
-def _outputs(levels: Levels, matrix: Floats, prior: Floats) -> tuple[Floats, Reach]:
+def _outputs(levels: LevelSearch, matrix: Floats, prior: Floats) -> tuple[Floats, Reach]:
     outer, lifts = log_lifts(matrix, prior)
     return outer, levels.reach(prior[prior > 0], lifts)
 
 
-def _by_rows(levels: Levels, matrix: Floats) -> tuple[float, list[Floats]]:
+def _by_rows(levels: LevelSearch, matrix: Floats) -> tuple[float, list[Floats]]:
     """An upper bound from the outputs of one row at a time, and priors that may come close."""
     logs, count = logs_of(matrix), len(matrix)
     least, most = logs.min(axis=0), logs.max(axis=0)
@@ -92,7 +92,7 @@ def _by_rows(levels: Levels, matrix: Floats) -> tuple[float, list[Floats]]:
     return max(uppers), [near(matrix, int(np.argmax(uppers)))]
 
 
-def _excess_over_one_mean(levels: Levels) -> float:
+def _excess_over_one_mean(levels: LevelSearch) -> float:
     """At most what the outer mean adds to the leakage, against using the mean itself."""
     mean, outer_mean = levels.mean, levels.outer_mean
     if levels.additive or outer_mean == MINIMUM:
@@ -102,7 +102,7 @@ def _excess_over_one_mean(levels: Levels) -> float:
     return math.inf
 
 
-def _under_one_mean(levels: Levels, matrix: Floats, tolerance: float) -> tuple[float, Floats]:
+def _under_one_mean(levels: LevelSearch, matrix: Floats, tolerance: float) -> tuple[float, Floats]:
     """With one mean for both, the outputs act as one, whose ROC curve is their average.
 
     The highest such curve over priors is concave, and each linear program gives a line above it.

@@ -28,7 +28,7 @@ class LevelBounds(Bounds):
 
 
 @dataclass(frozen=True)
-class Levels:
+class LevelSearch:
     """Additive leakage under any means, or multiplicative under an exponential one.
 
     A ratio is the same in any unit of gain, so its levels are in units of 1 / |rate|.
