@@ -37,7 +37,7 @@ def constraints_for(measure: Measure, prior: Floats, limit: float) -> LeakageCon
     raise BadValue(
         "measure",
         "must give a linear limit: LocalDP of order infinity, AnyGain, Lift, Bayes with one try, "
-        "or a Gain of 0 or more with the ordinary mean",
+        "or a Gain of 0 or more, each with the ordinary mean",
     )
 
 
@@ -83,7 +83,7 @@ def _local_dp(measure: LocalDP, prior: Floats, limit: float) -> LeakageConstrain
 
 @constraints_for.register
 def _any_gain(measure: AnyGain, prior: Floats, limit: float) -> LeakageConstraints:
-    if measure.span:
+    if measure.span or not measure._is_linear:
         return _refuse(measure, prior, limit)
     total = math.exp(min(limit, math.log(len(prior)) + 1))
     return LeakageConstraints(

@@ -22,6 +22,7 @@ from leakbound.flow._measures.base import (
 )
 from leakbound.flow._measures.guessing import Bayes
 from leakbound.flow._measures.orders import AlphaBeta
+from leakbound.flow._outputs import output_leakages
 from leakbound.flow._risk.samples import ChannelEstimate
 
 DEFAULT_TOLERANCE = 1e-9
@@ -118,19 +119,19 @@ def pointwise_leakage(
             not the log of a ratio.
 
     Returns:
-        The leakage by output.
+        The leakage by output. For `AnyGain` each output has its own worst gains, and for `LocalDP`
+        it is the largest privacy loss there.
     """
-    form, probabilities = (
-        LeakageForm(additive=additive),
-        prior_for(require_channel("channel", channel), prior),
-    )
-    matched, outputs = require_belief_measure(measure, channel), channel.outputs
-    seen = Posteriors.of(channel.matrix, probabilities)
-    before, values = matched._before(probabilities), matched._values_after(seen, probabilities)
-    return {
-        outputs[at]: matched._change(before, after, form.additive)
-        for at, after in zip(seen.columns, values.tolist(), strict=True)
-    }
+    form = LeakageForm(additive=additive)
+    found = output_leakages(require_channel("channel", channel), prior, measure, form.additive)
+    values = {one.output: one.leakage for one in found if one.leakage is not None}
+    if len(values) < len(found):
+        raise BadValue(
+            "measure",
+            "has a value of 0 or less at this prior, and a ratio needs positive values; ask for "
+            "the additive leakage",
+        )
+    return values
 
 
 def vulnerability(

@@ -61,6 +61,8 @@ class Payoff(Attacker):
         cls,
         path: FilePath,
         *,
+        mean: Average = ARITHMETIC,
+        outer_mean: Average | None = None,
         labels: str | None = None,
         decimal: str | None = None,
         encoding: str | None = None,
@@ -69,6 +71,8 @@ class Payoff(Attacker):
 
         Args:
             path: A CSV, TSV or xlsx file, with a row for each guess.
+            mean: The mean over the secrets; by default the expectation.
+            outer_mean: The mean over the outputs; by default the same as `mean`.
             labels: Which labels the file has, if that is in doubt: "none", "rows", "columns" or
                 "both".
             decimal: The decimal mark, "." or ",", if that is in doubt.
@@ -77,7 +81,7 @@ class Payoff(Attacker):
         file = as_path(path)
         table = read_matrix(file, "payoffs", labels=labels, decimal=decimal, encoding=encoding)
         with located(str(file)):
-            return cls(table)
+            return cls(table, mean=mean, outer_mean=outer_mean)
 
     @property
     def matrix(self) -> Floats:
