@@ -159,6 +159,16 @@ def adult(train, test, repeats):
             f"{worst:.3f}",
             worst >= target,
         )
+    model = posterior.LinearRegression(column="hours", clip=ADULT["hours"], **columns)
+    model, gains = model.calibrated(cost(0.03)), []
+    for _ in range(4 * repeats):
+        found = model.draw(train).predict(test)
+        gains.append(r2_score(test.hours, found) - r2_score(test.hours, 0 * found + found.mean()))
+    verdict(
+        "What its slopes add at worst to its own mean, at epsilon 0.03 (target 0)",
+        f"{min(gains):.3f}",
+        min(gains) >= -1e-9,
+    )
 
 
 def synthetic(rows, size, intercept=0.0, spread=1.0):

@@ -14,7 +14,7 @@ import released_samplers as released
 from leakbound import posterior, release
 from leakbound._noise.real import normals, uniforms
 from leakbound._schema.kinds import MODELS
-from leakbound.posterior._chain import schedule, whitening
+from leakbound.posterior._chain import descent, whitening
 from leakbound.posterior._chain.stage import StageSampler
 from leakbound.posterior._samplers import convex
 from leakbound.posterior._samplers.exact_sums import exact_products
@@ -260,8 +260,8 @@ ON_A_GRID = [
 @pytest.mark.parametrize("model", FITS, ids=lambda model: model._kind)
 @pytest.mark.slow
 def test_an_audit_of_a_whole_fit_refutes_only_one_that_spends_too_much(model, monkeypatch):
-    monkeypatch.setattr(schedule, "FEWEST_STAGES", 2)
-    monkeypatch.setattr(schedule, "MOST_STAGES", 2)
+    monkeypatch.setattr(descent, "_BURN_IN", (2, 2, 8))
+    monkeypatch.setattr(descent, "_LAST", (2, 2, 16))
     middle = 0 if isinstance(model, posterior.Logistic | posterior.Multinomial) else 0.5
 
     def is_high(drawn):

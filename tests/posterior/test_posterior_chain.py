@@ -7,16 +7,18 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from scipy.integrate import cumulative_trapezoid
 from scipy.optimize import minimize
-from scipy.special import logsumexp
+from scipy.special import expit, logsumexp
 
 import leakbound as lb
 from leakbound import posterior, release
 from leakbound._core import progress
 from leakbound._noise import uniform
-from leakbound.posterior._chain import draws as chain, schedule, whitening
+from leakbound.posterior._chain import draws as chain, survey, whitening
+from leakbound.posterior._chain.schedule import Schedule
 from leakbound.posterior._chain.stage import StageSampler
-from leakbound.posterior._samplers.losses import SoftmaxLoss
+from leakbound.posterior._samplers.losses import ClippedCountLoss, SoftmaxLoss
 from leakbound.posterior._samplers.objective import Objective, Site
 from test_posterior_draws import assert_follows, data_for, draws
 from test_posterior_exactness import CONVEX
@@ -31,6 +33,13 @@ def chained(name, **keys):
     return replace(REGRESSIONS[name][0], prior_scale=None, tempering=None, **keys)
 
 
+def clipped_loss(u, y):
+    """The integral of the negative binomial's slope, of size 1, with the count's pull at most 3."""
+    axis = np.linspace(-60, 60, 120_001)
+    slope = expit(axis) - np.minimum(y * expit(-axis), 3)
+    return np.interp(u, axis, cumulative_trapezoid(slope, axis, initial=0))
+
+
 def table(rows, size, intercept=0.0, spread=1.0):
     """Features about a point off the middle of their bounds, and log-odds of deviation 1.5."""
     rng = np.random.default_rng(0)
@@ -41,15 +50,20 @@ def table(rows, size, intercept=0.0, spread=1.0):
     return keys, x + (1 - spread) / 2, u, rng
 
 
-@pytest.mark.parametrize("name", [*CONVEX, "softmax"])
+@pytest.mark.parametrize("name", [*CONVEX, "softmax", "clipped"])
 @pytest.mark.slow
 def test_a_stage_matches_quadrature(name):
     """The centre is far from the mode, and moves between draws as it does in a chain."""
     centre, weights = np.array([0.7, -0.5]), np.linspace(0.2, 1, 30)
-    x, y = np.array(data_for("logistic" if name == "softmax" else name)).T
+    x, y = np.array(data_for(name if name in CONVEX else "logistic")).T
     if name == "softmax":
         objective, u = Objective(SoftmaxLoss(2), x[:, None], y, weights, 0.4), GRID[..., None] * x
         losses = logsumexp(u, axis=0) - np.where(y, u[1], u[0])
+    elif name == "clipped":
+        y = 9 * y
+        objective = Objective(ClippedCountLoss(1, 3), np.c_[x * 0 + 1, x], y, weights / 2, 0.4)
+        u = GRID[0, :, None] + GRID[1, :, None] * x
+        losses = np.where(y, clipped_loss(u, 9), clipped_loss(u, 0))
     else:
         model, _, loss = REGRESSIONS[name]
         objective = Objective(model._loss, np.c_[x * 0 + 1, x], y, weights / 2, 0.4)
@@ -62,27 +76,24 @@ def test_a_stage_matches_quadrature(name):
 
 
 @pytest.mark.parametrize("relation", RELATIONS)
-@pytest.mark.parametrize("name", CONVEX)
-def test_two_stages_keep_their_guarantee_by_quadrature(name, relation, monkeypatch):
+@pytest.mark.parametrize("name", [*CONVEX, "clipped"])
+def test_two_stages_keep_their_guarantee_by_quadrature(name, relation):
     """The joint law of both states, which shows more than their mean. Huber's attains the bound."""
-    monkeypatch.setattr(schedule, "FEWEST_STAGES", 2)
-    monkeypatch.setattr(schedule, "MOST_STAGES", 2)
-    model, (_, responses, loss) = chained(name, features={}, mu=0.3), REGRESSIONS[name]
-    plan = schedule.schedule_for(
-        model._problem(),
-        rows=10,
-        radius=1,
-        trace=10,
-        curvature=model._curvature,
-        mu_squared=Fraction(0.3) ** 2,
-    )
-    axis = np.linspace(-16, 16, 401) * plan.scale
+    own = "negative binomial" if name == "clipped" else name
+    model, (_, responses, loss) = chained(own, features={}, mu=0.3), REGRESSIONS[own]
+    problem, budget = model._problem(), survey.Budget(Fraction(0.3) ** 2)
+    if name == "clipped":
+        problem = replace(problem, slope=Fraction(3), curvature=3.25)
+        responses, loss = [0, 1, 1e6], clipped_loss
+    plan = Schedule(problem=problem, rows=10, radius=1, trace=10, curvature=problem.curvature)
+    one, other = (plan.stage(budget.take(share), math.inf) for share in (Fraction(1, 3), 1))
+    axis = np.linspace(-15, 15, 601) * one.scale
 
     def log_density(data):
-        fit = plan.tempering * sum((loss(axis, y) for y in data), 0 * axis)
-        first = -fit - axis**2 / (2 * plan.scale**2)
-        # The guarantee must hold for any momentum.
-        second = -fit - (axis - 1.5 * axis[:, None]) ** 2 / (2 * plan.scale**2)
+        fit = sum((loss(axis, y) for y in data), 0 * axis)
+        first = -one.tempering * fit - axis**2 / (2 * one.scale**2)
+        # The guarantee must hold wherever the next centre is put.
+        second = -other.tempering * fit - (axis - 1.5 * axis[:, None]) ** 2 / (2 * other.scale**2)
         return (first[:, None] + second - logsumexp(second, axis=1, keepdims=True)).ravel()
 
     pairs = neighbors_of([[], [responses[1]] * 3], [responses[0], responses[-1]], relation)
@@ -92,7 +103,7 @@ def test_two_stages_keep_their_guarantee_by_quadrature(name, relation, monkeypat
 @pytest.fixture
 def steps(monkeypatch):
     """What each step of a chain really used: the noise and its input, or a stage's objective."""
-    seen, noise, draw = [], whitening.with_noise, StageSampler.draw
+    seen, noise, draw = [], survey.with_noise, StageSampler.draw
 
     def noisy(values, shape, scale):
         seen.append((values.copy(), scale))
@@ -102,27 +113,41 @@ def steps(monkeypatch):
         seen.append(sampler._objective)
         return draw(sampler, centre)
 
-    monkeypatch.setattr(whitening, "with_noise", noisy)
+    monkeypatch.setattr(survey, "with_noise", noisy)
     monkeypatch.setattr(StageSampler, "draw", stage)
     return seen
 
 
-@pytest.mark.parametrize(("rows", "mu"), [(30, 0.1), (400, 1), (400, 6)])
+@pytest.mark.parametrize(
+    ("rows", "mu", "is_loose"), [(30, 0.1, False), (400, 6, False), (400, 3, True)]
+)
 @pytest.mark.parametrize("name", [*CONVEX, "softmax"])
-def test_what_a_record_really_moves_adds_up_to_at_most_mu(name, rows, mu, steps, monkeypatch):
+def test_what_a_record_really_moves_adds_up_to_at_most_mu(
+    name, rows, mu, is_loose, steps, monkeypatch
+):
     """The second run lacks the first record, and is given the first run's noisy values."""
-    keys, x, u, rng = table(rows, 3, spread=0.1)
-    x[0], y = [math.inf, -1, 1], np.r_[1e9 if name == "huber" else 1, u[1:] > 0]
+    keys, x, u, rng = table(rows, 3, spread=1e-4 if is_loose else 0.1)
+    x[0], y = [math.inf, -1, 1], np.r_[1 if name in ("logistic", "softmax") else 1e9, u[1:] > 0]
     records = np.c_[x, np.r_[2, rng.integers(0, 2, rows - 1)], y]
     keys |= {"factors": {"f": [0, 1, 2]}, "mu": mu}
+    if is_loose and name != "softmax":
+        keys |= {"prior_mean": {"x0": 1e9}}
+        keys |= {"logistic": {}, "huber": {"clip": (-1e6, 1e6)}}.get(name, {"max_count": 10**6})
     model = (
         posterior.Multinomial(**keys, categories=3) if name == "softmax" else chained(name, **keys)
     )
-    outputs, spy = [], whitening.with_noise
-    monkeypatch.setattr(whitening, "with_noise", lambda *a: outputs.append(spy(*a)) or outputs[-1])
+    outputs, spies = [], {(survey, "with_noise"): None, (StageSampler, "draw"): None}
+    spies = {place: getattr(*place) for place in spies}
+    for place, spy in spies.items():
+        monkeypatch.setattr(*place, lambda *a, spy=spy: outputs.append(spy(*a)) or outputs[-1])
     model._draws(records, 1)
     count, replayed = len(steps), iter(outputs)
-    monkeypatch.setattr(whitening, "with_noise", lambda *a: (spy(*a), next(replayed))[1])
+    monkeypatch.setattr(
+        survey, "with_noise", lambda *a: (spies[survey, "with_noise"](*a), next(replayed))[1]
+    )
+    monkeypatch.setattr(
+        StageSampler, "draw", lambda own, _: steps.append(own._objective) or next(replayed)
+    )
     model._draws(records[1:], 1)
     assert len(steps) == 2 * count
     spent = Fraction(0)
@@ -134,16 +159,20 @@ def test_what_a_record_really_moves_adds_up_to_at_most_mu(name, rows, mu, steps,
         assert ours.scale == theirs.scale
         assert (ours.x[1:] == theirs.x).all()
         assert (ours.weights[1:] == theirs.weights).all()
-        factor = model._slope * Fraction(ours.weights[0]) * Fraction(ours.scale)
+        assert (ours.loss, ours.y[1:].tolist()) == (theirs.loss, theirs.y.tolist())
+        far = np.array([-1e12, 1e12])
+        slope = 2**0.5 if name == "softmax" else np.abs(ours.loss.slope(far, ours.y[0])).max()
+        factor = Fraction(slope) * Fraction(ours.weights[0]) * Fraction(ours.scale)
         spent += factor**2 * sum(Fraction(one) ** 2 for one in ours.x[0])
     assert spent <= Fraction(mu) ** 2
-    # Under a small budget, so long a record gets less than its full weight.
-    assert float(spent) > (0.85 if mu > 1 else 0.1) * mu**2
+    # So long a record can get less than its full weight.
+    assert float(spent) > (0.85 if mu == 6 else 0.1) * mu**2
 
 
 def test_whitened_records_have_no_round_off():
     rng = np.random.default_rng(0)
-    x = whitening.on_grid(np.asfortranarray(np.r_[np.ones((1, 60)), rng.uniform(-1, 1, (9, 60))]))
+    x = np.r_[np.ones((1, 60)), rng.uniform(-1, 1, (9, 60)) * np.geomspace(0.1, 1e11, 9)[:, None]]
+    x = whitening.on_grid(np.asfortranarray(x))
     wanted, z = np.abs(rng.normal(size=(60, 4))) * [1e-9, 1, 3, 1e5], np.empty((10, 4), order="F")
     used = whitening.project(x, wanted, z)
     exact = np.vectorize(Fraction)
@@ -178,7 +207,8 @@ def excess_loss(model, x, u, rng):
     def loss(b):
         return np.mean(np.logaddexp(0, design @ b) - y * (design @ b))
 
-    return loss(draws(model, np.c_[x, y], 1)[0]) - minimize(loss, np.zeros(design.shape[1])).fun
+    found = np.median([loss(one) for one in draws(model, np.c_[x, y], 3 if len(u) < 1000 else 1)])
+    return found - minimize(loss, np.zeros(design.shape[1])).fun
 
 
 @pytest.mark.parametrize(
@@ -278,32 +308,6 @@ def test_too_long_a_job_is_refused_before_the_charge(publish, tmp_path):
     with pytest.raises(lb.LeakboundError, match="fewer draws"):
         publish(data, query, cost=lb.GDP(mu=1000))
     assert lb.Ledger.open(tmp_path / "0.db").charges == ()
-
-
-@pytest.mark.parametrize(
-    "model",
-    [
-        posterior.CountRegression(column="y", features={}, max_count=10**4, mu=1e5),
-        posterior.Huber(column="y", features={}, clip=(0, 9), threshold=1e-3, mu=1e5),
-        posterior.Logistic(column="y", features={}, mu=1e5),
-    ],
-    ids=["loose max_count", "small threshold", "rare label"],
-)
-def test_the_refusal_foresees_the_stages(model, monkeypatch):
-    """Each loss is far flatter at its fit than it can be, which takes many more stages."""
-    planned = []
-    monkeypatch.setattr(
-        chain,
-        "schedule_for",
-        lambda *a, **k: planned.append(schedule.schedule_for(*a, **k)) or planned[-1],
-    )
-    monkeypatch.setattr(StageSampler, "draw", lambda _, centre: centre)
-    draws(model, [1] + [0] * 999, 1)
-    foreseen, real = (one.stages for one in planned)
-    assert real > 1000
-    assert foreseen == pytest.approx(real, rel=0.5)
-    with pytest.raises(ValueError, match="fewer draws"):
-        model._sampler(np.eye(1000)[:, :1], 10_000)
 
 
 def test_progress_is_shown(monkeypatch):

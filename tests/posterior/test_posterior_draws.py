@@ -277,7 +277,6 @@ def test_a_plan_releases_the_draw_and_no_diagnostics(plan, cli):
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ("max_rows = 2", "", "max_rows is missing"),
         ("max_count = 10", "", "max_count is missing"),
         ("max_count = 10", 'max_count = 10\nfamily = "poisson"', "negative_binomial"),
         ("max_count = 10", "max_count = 10\nprior_scale = 0", "prior_scale must be"),

@@ -23,7 +23,12 @@ from leakbound.posterior._samplers.envelope import (
     tightest_envelope,
 )
 from leakbound.posterior._samplers.exact_sums import exact_products, exact_sum
-from leakbound.posterior._samplers.losses import CappedPoissonLoss, HuberLoss, SoftLoss
+from leakbound.posterior._samplers.losses import (
+    CappedPoissonLoss,
+    ClippedCountLoss,
+    HuberLoss,
+    SoftLoss,
+)
 from leakbound.posterior._samplers.normal import Normal
 from leakbound.posterior._samplers.objective import Objective, Site
 from test_posterior_draws import assert_follows, data_for, draws
@@ -39,6 +44,12 @@ def huber(u, y, threshold, variance):
     return (size**2 / 2 if size < threshold else threshold * (size - threshold / 2)) / variance
 
 
+def clipped_count(u, y, size, most):
+    z = u - mp.log(size)
+    held = max(z, mp.log(y / most - 1)) if y > most else z
+    return size * mp.log1p(mp.exp(z)) + y * mp.log1p(mp.exp(-held)) + most * (held - z)
+
+
 # Each loss, its largest response, and its definition in mpmath.
 LOSSES = {
     "logistic": (SoftLoss(), 1, lambda u, y: mp.log1p(mp.exp(u)) - y * u),
@@ -52,6 +63,8 @@ LOSSES = {
         1e9,
         lambda u, y: (mp.exp(u) if u < mp.log(10**9) else 10**9 * (1 + u - mp.log(10**9))) - y * u,
     ),
+    "clipped count": (ClippedCountLoss(0.3, 2.0), 5, lambda u, y: clipped_count(u, y, 0.3, 2)),
+    "large count": (ClippedCountLoss(5.0, 42.0), 1e9, lambda u, y: clipped_count(u, y, 5, 42)),
     "huber": (HuberLoss(0.7, 0.3), 3, lambda u, y: huber(u, y, mp.mpf(0.7), 0.3)),
     "nearly squared": (HuberLoss(1e30, 1e-20), 1e-9, lambda u, y: huber(u, y, mp.mpf(1e30), 1e-20)),
 }
@@ -151,7 +164,9 @@ def test_the_floats_enclose_high_precision(name, reach):
             slopes = (above - below) / (2 * step) * objective.weights
             assert max(abs(slopes @ objective.x - pull)) <= error
             curvatures = (above - 2 * at + below) / step**2
-            assert (site.least_curvatures(0.0) <= curvatures + 1e-15).all()
+            assert (curvatures <= objective.loss.most_curvature(objective.y) * (1 + 1e-9)).all()
+            if not isinstance(objective.loss, ClippedCountLoss):
+                assert (site.least_curvatures(0.0) <= curvatures + 1e-15).all()
 
 
 def test_a_record_at_a_kink_is_given_no_curvature():

@@ -273,8 +273,9 @@ def test_linear_regression_by_default_fits_the_signal_and_not_the_noise(form, si
         {"prior_mean": {"intercept": 0}},
         {"prior_mean": {"x": -90}},
         {"feature_norm": 1e-3},
+        {"features": {"x": (-1e4, 1e4)}, "mu": 1e12},
     ],
-    ids=["weak slope", "loose clip", "far intercept", "far slope", "small norm"],
+    ids=["weak slope", "loose clip", "far intercept", "far slope", "small norm", "loose feature"],
 )
 def test_linear_regression_with_little_noise_is_least_squares(keys):
     rng = np.random.default_rng(0)
@@ -283,6 +284,36 @@ def test_linear_regression_with_little_noise_is_least_squares(keys):
     keys = {"column": "y", "features": {"x": (-1, 1)}, "clip": (0, 100), "mu": 1e4} | keys
     (found,) = draws(posterior.LinearRegression(**keys), np.c_[x, y], 1)
     assert found == pytest.approx(np.polyfit(x, y, 1)[::-1], abs=0.05)
+
+
+@pytest.mark.parametrize("mu", [0.01, 0.03])
+def test_linear_regression_under_heavy_noise_does_no_worse_than_its_own_mean(mu, monkeypatch):
+    """Two features barely vary, as capital gains do, so a slope on them is mostly noise."""
+    rng, rows = np.random.default_rng(0), 30_000
+    x = np.c_[np.ones(rows), rng.normal(0, 0.35, (rows, 2)), (rng.random((rows, 2)) < 0.01) - 1.0]
+    z = np.c_[x, -0.2 + 0.12 * x[:, 1] + rng.normal(0, 0.25, rows)]
+    exact, gains = z.T @ z, []
+    for _ in range(500):
+        scales, noise = np.array([5.2, 3.1, 7.1]) / mu, rng.normal(size=(6, 6))
+        gram = exact[:-1, :-1] + scales[0] * (noise + noise.T)[:-1, :-1] / math.sqrt(2)
+        pulls, squares = exact[-1, :-1] + scales[1] * noise[-1, :-1], exact[-1, -1]
+        sums, errors = noisy_sums.NoisySums(gram, pulls, squares, *scales), []
+        for evidence in (4, math.inf):
+            monkeypatch.setattr(noisy_sums, "_EVIDENCE", evidence)
+            fit = np.r_[noisy_sums.shrunk_fit(sums, np.eye(5), np.eye(5)[0], np.zeros(5)), -1]
+            errors.append(fit @ exact @ fit)
+        gains.append(1 - errors[0] / errors[1])
+    assert min(gains) > -1e-3
+    assert max(gains) > 0.01 or mu < 0.03
+
+
+def test_linear_regression_measures_the_mean_again_by_each_factor():
+    """Three factors of two levels cut the noise's variance to 1 / 2.5 of the intercept's alone."""
+    model = posterior.LinearRegression(
+        column="y", features={}, factors=dict.fromkeys("abc", (0, 1)), clip=(-1, 1), mu=1
+    )
+    records = np.c_[np.random.default_rng(0).integers(0, 2, (1000, 3)), np.zeros(1000)]
+    assert draws(model, records, 150)[:, 0].var() == pytest.approx(4 / 0.51 / 2.5 / 1e6, rel=0.35)
 
 
 @pytest.mark.parametrize(("rows", "spread"), [(300, 50), (12, 20)])
@@ -362,7 +393,6 @@ def test_a_model_is_stored_whole(model):
         (lambda: replace(SOFTMAX, prior_mean={"1: intercep": 1}), "did you mean '1: intercept'"),
         (lambda: replace(SOFTMAX, prior_mean=[1, 2, 3]), "prior_mean must be a table"),
         (lambda: replace(SOFTMAX, prior_mean={"1: intercept": math.nan}), "prior_mean.1"),
-        (lambda: of(posterior.Logistic(prior_mean={"intercept": 1e9}, mu=1)), "own scale"),
         (lambda: replace(MEANS, columns={}), "columns must have 1 to 500"),
         (lambda: replace(MEANS, columns=["a"]), "columns must be"),
         (lambda: replace(MEANS, column="a"), "give `columns`"),

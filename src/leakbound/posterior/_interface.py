@@ -10,6 +10,7 @@ from leakbound._data.records import Field, SufficientStatistics, Sums
 from leakbound._numerics.rounding import Floats
 from leakbound._privacy_loss.facts import Facts
 from leakbound.posterior._models.base import Model, Parameters
+from leakbound.posterior._samplers.effort import past_refusing
 
 
 def kind_of(model: Model | type[Model]) -> str:
@@ -70,6 +71,24 @@ def require_size(model: Model, rows: int, replace: bool) -> None:
 def sampler(model: Model, data: Floats | Sums, draws: int) -> Iterator[Parameters]:
     """Refuse the data now, if ever. Nothing is drawn until the result is iterated over."""
     return model._sampler(data, draws)
+
+
+def drawn_regardless(model: Model, data: Floats | Sums, draws: int) -> list[Parameters]:
+    """After the charge, however long it takes. `sampler` must have accepted as many records."""
+    with past_refusing():
+        return model._draws(data, draws)
+
+
+def can_be_shared(model: Model) -> bool:
+    """Whether several rows can count as one record, with no change to what the model states."""
+    if model.tempering is not None or model._is_fixed:
+        return False
+    return model._scaled(1e-3)._unit_weight is not None
+
+
+def shared_by(model: Model, rows: int) -> Model:
+    """One in which so many records together leak no more than one does in this."""
+    return model if rows == 1 else model._shared_by(rows)
 
 
 def labelled_like(stored: Model, given: Model) -> Model:

@@ -105,11 +105,15 @@ class ModelDraws(Leaf):
         ]
         if distance := self.model._distance():
             assumptions.append(f"Each draw is within a total variation of {distance:.3g} of exact.")
-        if (most := self.max_rows or 1) > 1 or self.neighbors.unit != "row":
-            records = f"{most} records" if most > 1 else "1 record"
+        if (most := self.max_rows or 1) > 1:
             assumptions.append(
-                f"The model is given at most {records} for each {self.neighbors.unit}; "
+                f"The model is given at most {most} records for each {self.neighbors.unit}; "
                 "a release from a table drops any others."
+            )
+        elif self.neighbors.unit != "row":
+            assumptions.append(
+                f"Each {self.neighbors.unit} counts for at most 1 record in the model; a release "
+                "from a table drops other rows, or weights them to count as one together."
             )
         return assumptions
 

@@ -6,6 +6,7 @@ from its mean. Callers give N rounded down and z rounded up, which are the unfav
 
 import math
 from dataclasses import dataclass
+from fractions import Fraction
 
 import numpy as np
 from scipy.special import ndtr
@@ -52,6 +53,16 @@ def added_records(count: float, records: int, z: float) -> Facts:
     with np.errstate(under="ignore"):
         wide, narrow = ndtr(-cuts), ndtr(-(cuts * narrowing + shift))
     return from_tests(narrow + 1e-280, wide, error=1e-10).reversed()
+
+
+def weight_of_a_unit(count: Fraction) -> Fraction:
+    """The factor on the tempering at which `MeanPair` also covers fractions of records.
+
+    The prior is then worth one record more. So a base of between k and k + 1 records has a larger
+    count and a smaller z than one of k + 1 had. Adding a fraction of a record leaks less than a
+    whole one, as the posteriors are an exponential family in that fraction.
+    """
+    return count / (count + 1)
 
 
 def _close(upper: float) -> Bounds:

@@ -9,10 +9,9 @@ from fractions import Fraction
 
 import numpy as np
 
-from leakbound._noise.continuous import with_noise
-from leakbound._numerics.bounds import enclose_root
 from leakbound._numerics.rounding import UNIT, Floats
 from leakbound.posterior._chain.problem import Problem
+from leakbound.posterior._chain.survey import noisy
 
 _RECORD_BITS, _MOMENT_BITS = 24, 12
 MOST_RECORDS = 2 ** (53 - 2 * _MOMENT_BITS)
@@ -27,10 +26,12 @@ _SEEN, _BLIND_STRETCH = 1.2, 12
 
 
 def on_grid(x: Floats) -> Floats:
-    """Entries in [-1, 1], rounded in place to the grid that `project` needs."""
-    x *= 2.0**_RECORD_BITS
+    """Round each row in place to the grid that `project` needs, which follows its largest entry."""
+    largest = np.maximum(x.max(axis=1, initial=1), -x.min(axis=1, initial=-1))
+    steps = np.ldexp(1.0, np.frexp(np.nextafter(largest, 0))[1] - _RECORD_BITS)[:, None]
+    x /= steps
     np.rint(x, out=x)
-    x *= 2.0**-_RECORD_BITS
+    x *= steps
     return x
 
 
@@ -53,11 +54,6 @@ def norms_above(z: Floats) -> Floats:
         squares += column * column
     norms: Floats = np.sqrt(squares) * (1 + 2 * (z.shape[1] + 16) * UNIT)
     return norms
-
-
-def noisy(exact: Floats, mu_squared: Fraction) -> Floats:
-    """The Gaussian mechanism, on values that one record moves by at most 1 in L2."""
-    return with_noise(exact, "gaussian", enclose_root(1 / mu_squared).upper)
 
 
 def totals(rows: Floats) -> Floats:

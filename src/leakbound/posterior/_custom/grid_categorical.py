@@ -80,6 +80,11 @@ class GridCategorical(RangeModel):
     def _labels(self) -> Sequence[Any]:
         return range(len(self.grid[0])) if self.categories is None else self.categories
 
+    @property
+    def _unit_weight(self) -> Fraction | None:
+        """Ranges add up."""
+        return Fraction(1)
+
     def _width(self, replace: bool) -> Fraction:
         return Fraction(self._power) * _widths(self.grid)[replace] / _STEPS
 

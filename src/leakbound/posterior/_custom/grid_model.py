@@ -104,6 +104,11 @@ class GridModel(RangeModel):
         likelihood = ClippedLikelihood(function, grid, self.clip, features or {}, factors or {})
         return likelihood, likelihood.digest
 
+    @property
+    def _unit_weight(self) -> Fraction | None:
+        """Ranges add up."""
+        return Fraction(1)
+
     def _width(self, replace: bool) -> Fraction:
         one = Fraction(self._power) * (Fraction(self.clip[1]) - Fraction(self.clip[0]))
         return one * (1 + replace)

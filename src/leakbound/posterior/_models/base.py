@@ -5,6 +5,7 @@ import os
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -19,6 +20,7 @@ from leakbound._data.columns import Reading
 from leakbound._data.files.sources import as_source
 from leakbound._data.records import Field, SufficientStatistics, Sums, fetch_records, require_valid
 from leakbound._mechanisms.base import Mechanism
+from leakbound._numerics.bounds import enclose
 from leakbound._numerics.rounding import Floats
 from leakbound.posterior._mechanism import AccountedModel, ModelDraws
 
@@ -109,6 +111,18 @@ class Model(AccountedModel):
 
     def _require_size(self, rows: int, replace: bool) -> None:
         """Refuse a number of records that contradicts what was declared to be public."""
+
+    @property
+    def _unit_weight(self) -> Fraction | None:
+        """Records whose temperings add up to this many times the model's leak no more than one
+        record does, when they are added or removed together. None if that is not known."""
+        return None
+
+    def _shared_by(self, rows: int) -> Self:
+        """A model in which so many records leak no more than one does in this."""
+        assert self._unit_weight
+        tempering = Fraction(self._power) * self._unit_weight / rows
+        return replace(self, tempering=enclose(tempering).lower)
 
     def _with_room_for_sampling(self, cost: object, draws: int) -> Self:
         return self

@@ -151,6 +151,11 @@ class Categorical(CategoryModel):
     def _replace_needs_every_row(self) -> bool:
         return False
 
+    @property
+    def _unit_weight(self) -> Fraction | None:
+        """Ranges add up."""
+        return Fraction(1)
+
     def _log_odds(self, floor: float) -> float:
         """Of the largest probability against the smallest."""
         return up(math.log1p(enclose(1 / Fraction(floor) - len(self._labels)).upper))

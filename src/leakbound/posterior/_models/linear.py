@@ -110,6 +110,11 @@ class LinearRegression(RegressionModel, RealResponse):
     def _replace_needs_every_row(self) -> bool:
         return self.total_rows is not None and not self._is_open
 
+    @property
+    def _unit_weight(self) -> Fraction | None:
+        """Lipschitz constants add up, but the Renyi bound is for a change in one direction."""
+        return Fraction(1) if self.total_rows is None else None
+
     def _facts(self, replace: bool, draws: int) -> Facts:
         if self.mu is not None:
             return Facts(mu_squared=draws * (Fraction(self.mu) * (SWAP if replace else 1)) ** 2)
@@ -186,11 +191,19 @@ class LinearRegression(RegressionModel, RealResponse):
         with progress("Drawing from the posterior", lambda: len(drawn) / draws):
             for _ in range(draws):
                 noisy = noisy_sums(sums.totals, squared_norm, Fraction(mu))
-                away = half * shrunk_fit(noisy, self._basis(), centre / half)
+                away = half * shrunk_fit(noisy, self._basis(), self._one(), centre / half)
                 if (length := float(np.linalg.norm(away))) > (self.coefficient_norm or math.inf):
                     away *= (self.coefficient_norm or 0) / length
                 drawn.append(self._named(centre + away))
         yield from drawn
+
+    def _one(self) -> Floats:
+        """A factor's levels add up to the intercept's 1, so each factor measures it again."""
+        one = np.eye(len(self._names()))[0]
+        for levels in self._factor_columns():
+            one[levels] = 1 / len(one[levels])
+        shortest: Floats = one / (one @ one)
+        return shortest
 
     def _drawn(self, normal: Normal, draws: int) -> Iterator[Parameters]:
         with progress("Drawing from the posterior"):

@@ -15,19 +15,16 @@ from typing import Any, Self
 import numpy as np
 
 from leakbound._core import checks
-from leakbound._core.errors import BadValue
 from leakbound._numerics.rounding import Floats
 from leakbound._privacy_loss.facts import Facts
 from leakbound.posterior._chain.draws import chained_draws
-from leakbound.posterior._chain.problem import Problem
+from leakbound.posterior._chain.problem import Narrowed, Problem
+from leakbound.posterior._chain.survey import Survey
 from leakbound.posterior._models.base import Parameters, room_for_sampling
 from leakbound.posterior._models.features import RegressionModel
 from leakbound.posterior._samplers.convex import draws_from
 from leakbound.posterior._samplers.losses import ConvexLoss
 from leakbound.posterior._samplers.objective import Objective
-
-_FURTHEST = 1000
-"""In a model's units. From a start further out, round-off would swamp a chain's small steps."""
 
 
 def lipschitz_facts(model: RegressionModel, slope: Fraction, replace: bool, draws: int) -> Facts:
@@ -49,7 +46,7 @@ class LipschitzRegression(RegressionModel):
     """One draw if the prior's scale or the tempering is given, and otherwise chained draws.
 
     A subclass gives `_loss`, `_slope` and `_curvature`. It makes the chain more accurate if it also
-    gives `_unit`, or `_shares` with `_null_fit`.
+    gives `_unit`, `_narrowed`, or `_shares` with `_null_fit`.
     """
 
     total_variation: float | None = None
@@ -87,21 +84,24 @@ class LipschitzRegression(RegressionModel):
         """About the best constant prediction and the curvature there, from noisy mean shares."""
         return 0.0, min(self._curvature, float(self._slope) / self._unit / 4)
 
+    def _narrowed(self, y: Floats, survey: Survey) -> Narrowed:
+        """A loss that needs less noise, if its declared bounds are far wider than the responses."""
+        return Narrowed(self._problem(), y)
+
     @property
     def _replace_needs_every_row(self) -> bool:
         return False
+
+    @property
+    def _unit_weight(self) -> Fraction | None:
+        """Lipschitz constants add up."""
+        return Fraction(1)
 
     def _response(self, values: Floats) -> Floats:
         return values
 
     def _facts(self, replace: bool, draws: int) -> Facts:
         if self.mu is not None:
-            if self.prior_mean and np.abs(self._prior_centre()).max() > _FURTHEST * self._unit:
-                raise BadValue(
-                    "prior_mean",
-                    "gives predictions far beyond any response; check that it is on the columns' "
-                    "own scale",
-                )
             return Facts(mu_squared=draws * (Fraction(self.mu) * (1 + replace)) ** 2)
         return lipschitz_facts(self, self._slope, replace, draws)
 
@@ -121,7 +121,7 @@ class LipschitzRegression(RegressionModel):
     def _sample(self, records: Floats, draws: int) -> Iterator[Parameters]:
         x, y = self._design(records[:, :-1]), self._response(records[:, -1]) - self._offset
         if self.mu is not None:
-            drawn = chained_draws(self._problem(), x, y, self._shares(y), self.mu, draws)
+            drawn = chained_draws(self._problem(), x, y, self.mu, draws)
         else:
             weights, scale = self._power * self._shrinkage(x), self._needed("prior_scale")
             objective = Objective(self._loss, x, y, weights, scale, self._prior_centre().ravel())
@@ -131,13 +131,7 @@ class LipschitzRegression(RegressionModel):
     def _problem(self) -> Problem:
         centre = self._within_basis(self._prior_centre())
         intercepts = self._parameter_names()[:: centre.shape[1]]
-        is_given = [name in (self.prior_mean or {}) for name in intercepts]
-
-        def start(shares: Floats) -> tuple[Floats, float]:
-            (intercept, curvature), first = self._null_fit(shares), centre.copy()
-            first[:, 0] = np.where(is_given, first[:, 0], intercept)
-            return first, curvature
-
+        centre[[name not in (self.prior_mean or {}) for name in intercepts], 0] = math.nan
         levels = sum(1 - 1 / len(own) for own in (self.factors or {}).values())
         return Problem(
             loss=self._loss,
@@ -145,7 +139,11 @@ class LipschitzRegression(RegressionModel):
             curvature=self._curvature,
             unit=self._unit,
             basis=self._basis(),
+            numbers=len(self.features or ()),
             indicators=sum(map(len, (self.factors or {}).values())),
-            radius=min(math.sqrt(1 + len(self.features or ()) + levels), max(self._norm, 1)),
-            start=start,
+            radius=math.sqrt(1 + len(self.features or ()) + levels),
+            prior=centre if self.prior_mean else None,
+            shares=self._shares,
+            null_fit=self._null_fit,
+            narrowed=self._narrowed,
         )

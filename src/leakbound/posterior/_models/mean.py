@@ -19,7 +19,7 @@ from leakbound._privacy_loss.group_privacy import Change
 from leakbound._privacy_loss.witnesses import Use
 from leakbound.posterior._models.base import Parameters
 from leakbound.posterior._models.response import RealResponse
-from leakbound.posterior._normal_pairs import MeanPair, added_records
+from leakbound.posterior._normal_pairs import MeanPair, added_records, weight_of_a_unit
 from leakbound.posterior._samplers.exact_sums import exact_sum
 
 
@@ -68,6 +68,11 @@ class GaussianMean(RealResponse):
         """A tempered record's variance, and the number of records that the prior is worth."""
         variance = Fraction(self._sigma) ** 2 / Fraction(self._power)
         return variance, variance / Fraction(self._needed("prior_scale")) ** 2
+
+    @property
+    def _unit_weight(self) -> Fraction | None:
+        """They act as one record at their mean."""
+        return None if self.min_rows else weight_of_a_unit(self._worth()[1])
 
     def _facts(self, replace: bool, draws: int) -> Facts:
         (variance, count), (low, high) = self._worth(), map(Fraction, self.clip)

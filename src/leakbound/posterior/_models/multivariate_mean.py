@@ -23,7 +23,7 @@ from leakbound._privacy_loss.group_privacy import Change
 from leakbound._privacy_loss.witnesses import Use
 from leakbound.posterior._models.base import Fixed, Parameters
 from leakbound.posterior._models.normal_prior import NormalPriorModel
-from leakbound.posterior._normal_pairs import MeanPair, added_records
+from leakbound.posterior._normal_pairs import MeanPair, added_records, weight_of_a_unit
 from leakbound.posterior._samplers.exact_sums import exact_totals
 
 _MOST_COLUMNS = 500
@@ -119,6 +119,13 @@ class MultivariateMean(NormalPriorModel):
     @property
     def _replace_needs_every_row(self) -> bool:
         return not self._is_open
+
+    @property
+    def _unit_weight(self) -> Fraction | None:
+        """They act as one record at their mean."""
+        if self._is_open:
+            return Fraction(1)
+        return None if self.min_rows else weight_of_a_unit(self._worth()[1])
 
     def _facts(self, replace: bool, draws: int) -> Facts:
         size = len(self.columns)

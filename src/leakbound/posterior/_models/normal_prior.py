@@ -1,9 +1,11 @@
 """A model with a normal prior, which does better than one draw if it may choose both its scales."""
 
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import ClassVar, Self
 
 from leakbound._core.errors import BadValue
+from leakbound._numerics.bounds import enclose
 from leakbound.posterior._models.base import Model
 
 
@@ -26,6 +28,11 @@ class NormalPriorModel(Model):
     def _is_open(self) -> bool:
         """Whether both the prior's scale and the tempering are left out."""
         return self.prior_scale is None and self.tempering is None
+
+    def _shared_by(self, rows: int) -> Self:
+        if self.mu is None:
+            return super()._shared_by(rows)
+        return replace(self, mu=enclose(Fraction(self.mu) / rows).lower)
 
     @property
     def _is_fixed(self) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
 
@@ -15,9 +15,22 @@ from leakbound._data.records import Field, labelled_field
 from leakbound._data.values import settled
 from leakbound._noise.real import uniforms
 from leakbound._numerics.rounding import Floats
+from leakbound.posterior._chain.problem import Narrowed
+from leakbound.posterior._chain.survey import Survey
 from leakbound.posterior._models.lipschitz import LipschitzRegression
 from leakbound.posterior._models.response import RealResponse
-from leakbound.posterior._samplers.losses import CappedPoissonLoss, ConvexLoss, HuberLoss, SoftLoss
+from leakbound.posterior._samplers.losses import (
+    CappedPoissonLoss,
+    ClippedCountLoss,
+    ConvexLoss,
+    HuberLoss,
+    SoftLoss,
+)
+
+_LEAST_THRESHOLD = 1e-4
+"""Of the responses' range. A smaller one fits the same, and round-off would swamp its stages."""
+_FEW_COUNTS = 4
+"""A `max_count` up to this is not worth narrowing."""
 
 
 def _between(places: Floats) -> Floats:
@@ -151,12 +164,26 @@ class Huber(LipschitzRegression, RealResponse):
         return self._width / 8
 
     def _shares(self, y: Floats) -> Floats:
-        return _between(y / self._width + 0.5)
+        return _between((y / self._width + 0.5).clip(0, 1))
 
     def _null_fit(self, shares: Floats) -> tuple[float, float]:
         # Residuals may start out as wide as the clip allows, whatever sigma is.
         inside = math.erf(self._loss.threshold / (self._width / 4))
         return float(shares[1] - 0.5) * self._width, inside * self._curvature
+
+    def _narrowed(self, y: Floats, survey: Survey) -> Narrowed:
+        """A threshold beyond every residual only adds noise, and sigma does not move the fit."""
+        half, threshold = self._width / 2, self._loss.threshold
+        middle, own = (float(one[0]) * half for one in survey.windows(y[:, None] / half))
+        reach = self._width
+        if own < half or threshold > half:
+            reach = survey.reach(np.abs(y - middle), own / 32, reach)
+        # No clip may be narrower.
+        half = max(min(own, reach), 1e-20)
+        threshold = max(min(threshold, reach), 2 * half * _LEAST_THRESHOLD)
+        model = replace(self, clip=(-half, half), sigma=None, threshold=threshold, prior_mean=None)
+        # So far beyond the threshold, it matters only on which side a response is.
+        return Narrowed(model._problem(), (y - middle).clip(-100 * reach, 100 * reach), middle)
 
     @property
     def _offset(self) -> float:
@@ -239,11 +266,32 @@ class CountRegression(LipschitzRegression):
         return 1 / 2
 
     def _shares(self, y: Floats) -> Floats:
-        return _between(y / self.max_count)
+        return _between(np.minimum(y / self.max_count, 1))
 
     def _null_fit(self, shares: Floats) -> tuple[float, float]:
         mean = float(shares[1]) * self.max_count
         return math.log(mean), mean if self._is_poisson else mean * self.size / (mean + self.size)
+
+    def _narrowed(self, y: Floats, survey: Survey) -> Narrowed:
+        most = self.max_count
+        if most > _FEW_COUNTS:
+            most = math.ceil(survey.reach(y, 1, most))
+        model = replace(self, max_count=most)
+        if self._is_poisson:
+            return Narrowed(model._problem(), model._response(y))
+        # A size far above the counts bounds the slope, and changes next to nothing else.
+        noise = survey.precision * math.sqrt(len(self._names()))
+        size = min(self.size, most * max(1, 1e-3 / noise))
+        # A count near its mean pulls by about `size`, however large both are. Only one that is
+        # many times its mean pulls by more than this, which grows as the noise allows.
+        pull = min(most, (size + 2) * min(max(1e-3 / noise, 6), 100))
+        problem = replace(
+            replace(model, size=size)._problem(),
+            loss=ClippedCountLoss(size, pull),
+            slope=Fraction(max(size, pull)),
+            curvature=size / 4 + min(self.max_count / 4, pull),
+        )
+        return Narrowed(problem, y)
 
     def _response(self, values: Floats) -> Floats:
         return values.clip(0, self.max_count)

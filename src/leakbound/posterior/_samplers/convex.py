@@ -25,7 +25,7 @@ from leakbound._noise.lazy import (
 )
 from leakbound._noise.variates import first_accepted, normals
 from leakbound._numerics.rounding import Floats
-from leakbound.posterior._samplers.effort import most_trials, require_finishing
+from leakbound.posterior._samplers.effort import may_refuse, most_trials, require_finishing
 from leakbound.posterior._samplers.envelope import ConeEnvelope, tightest_envelope
 from leakbound.posterior._samplers.objective import Objective, Site, sum_error
 from leakbound.posterior._samplers.proximal import proximal_draw
@@ -40,7 +40,7 @@ def draws_from(objective: Objective, draws: int, distance: float) -> Iterator[Fl
         mode = Site.at(objective, near_mode(objective))
         envelope, log_trials = tightest_envelope(objective, mode)
         chain = Chain(objective, mode, distance) if distance else None
-    if chain and _TRIALS_IN_A_STEP * chain.steps <= most_trials(draws):
+    if chain and (_TRIALS_IN_A_STEP * chain.steps <= most_trials(draws) or not may_refuse()):
         return _drawn(envelope, log_trials, chain, draws)
     way_out = (
         "use fewer features, a smaller prior_scale or tempering, or a lower cost; or leave out "

@@ -82,6 +82,11 @@ class ConvexLoss(ABC):
         return None
 
 
+def _soft(z: Floats) -> Floats:
+    soft: Floats = np.maximum(z, 0) + np.log1p(np.exp(-np.abs(z)))
+    return soft
+
+
 @dataclass(frozen=True)
 class SoftLoss(ConvexLoss):
     """(base + share y) log(1 + exp(u - offset)) - y u: logistic, or negative binomial."""
@@ -98,9 +103,7 @@ class SoftLoss(ConvexLoss):
         return Sizes(up(trials + largest_y), trials / 4, abs(math.log(self.base)) + 1)
 
     def value(self, u: Floats, y: Floats) -> Floats:
-        z = u - math.log(self.base)
-        soft = np.maximum(z, 0) + np.log1p(np.exp(-np.abs(z)))
-        loss: Floats = (self.base + self.share * y) * soft - y * u
+        loss: Floats = (self.base + self.share * y) * _soft(u - math.log(self.base)) - y * u
         return loss
 
     def slope(self, u: Floats, y: Floats) -> Floats:
@@ -114,6 +117,52 @@ class SoftLoss(ConvexLoss):
 
     def most_curvature(self, y: Floats) -> Floats:
         return (self.base + self.share * y) / 4
+
+
+@dataclass(frozen=True)
+class ClippedCountLoss(ConvexLoss):
+    """The negative binomial's loss, in which a count pulls the prediction up by at most `most`.
+
+    With z = u - log(size) it is size log(1 + exp(z)) + y log(1 + exp(-z)), and the second term is
+    continued along its tangent below the knee where its slope is -most. That is at least 1.
+    """
+
+    size: float
+    most: float
+
+    def exact(self, u: arb, y: arb) -> arb:
+        def soft(z: arb) -> arb:
+            return z.max(0) + (-abs(z)).exp().log1p()
+
+        z = u - arb(self.size).log()
+        if not y > self.most:
+            return self.size * soft(z) + y * soft(-z)
+        knee = ((y - self.most) / self.most).log()
+        return self.size * soft(z) + y * soft(-z.max(knee)) + self.most * (knee - z).max(0)
+
+    def sizes(self, span: float, largest_y: float) -> Sizes:
+        """No term cancels, and the second is below 3 most (|z| + log(y) + 2)."""
+        shift = abs(math.log(self.size)) + math.log(max(largest_y, 1)) + 2
+        return Sizes(up(self.size + 3 * self.most), up(self.size / 4 + self.most), shift)
+
+    def value(self, u: Floats, y: Floats) -> Floats:
+        z = u - math.log(self.size)
+        with np.errstate(divide="ignore"):
+            held = np.maximum(z, np.log(np.maximum(y - self.most, 0) / self.most))
+        loss: Floats = self.size * _soft(z) + y * _soft(-held) + self.most * (held - z)
+        return loss
+
+    def slope(self, u: Floats, y: Floats) -> Floats:
+        z = u - math.log(self.size)
+        slope: Floats = self.size * expit(z) - np.minimum(y * expit(-z), self.most)
+        return slope
+
+    def curvature(self, u: Floats, y: Floats) -> Floats:
+        raise NotImplementedError("only chained draws use this loss")
+
+    def most_curvature(self, y: Floats) -> Floats:
+        most: Floats = self.size / 4 + np.minimum(y / 4, self.most)
+        return most
 
 
 @dataclass(frozen=True)

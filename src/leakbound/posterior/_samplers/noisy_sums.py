@@ -19,6 +19,8 @@ shares grow by at most 2 - 2 c^2, 1 + t + 2 c and (1 - t)^2. The sum is largest 
 then below 9 / 4."""
 _EVIDENCE = 4.0
 """The log-likelihood by which slopes must beat having none, so that noise is seldom fitted."""
+_SURE = 3.0
+"""The deviations of their noise by which the sums may flatter the slopes."""
 _ROUND_OFF = 1e-12
 """For each record, more than floats lose of a sum. A smaller variance means nothing."""
 
@@ -70,35 +72,51 @@ def noisy_sums(products: Rationals, squared_norm: Fraction, mu: Fraction) -> Noi
     return NoisySums(noisy[:-1, :-1], noisy[-1, :-1], float(noisy[-1, -1]), *scales)
 
 
-def shrunk_fit(sums: NoisySums, basis: Floats, centre: Floats) -> Floats:
+def shrunk_fit(sums: NoisySums, basis: Floats, one: Floats, centre: Floats) -> Floats:
     """The posterior mean of the coefficients less `centre`, within the basis.
 
     The first is the intercept. The others have the normal prior under which the noisy sums are
-    likeliest, and a direction whose variance is lost in the noise is shrunk the most.
+    likeliest, and a direction whose variance is lost in the noise is shrunk the most. `one` is the
+    shortest vector whose product with a record is its intercept, and so the least noisy.
     """
     left = sums.less(centre)
-    gram, pulls, noise = basis.T @ sums.gram @ basis, left.pulls @ basis, left.pull_noise
-    rows = max(float(gram[0, 0]), 2 * sums.gram_noise, 1.0)
+    seen, short = np.c_[one, basis[:, 1:]], float(one @ one)
+    gram, pulls, noise = seen.T @ sums.gram @ seen, left.pulls @ seen, left.pull_noise
+    rows = max(float(gram[0, 0]), 2 * short * sums.gram_noise, 1.0)
     means = (gram[0, 1:] / rows).clip(-1, 1)
     # It is the mean response that lies within [-1, 1], and not its distance from the centre's.
-    base = centre[0] + centre[1:] @ (sums.gram[0, 1:] / rows).clip(-1, 1)
-    level = float(np.clip(pulls[0] * rows / (rows**2 + 4 * noise**2), -1 - base, 1 - base))
+    base = centre[0] + centre[1:] @ (one @ sums.gram[:, 1:] / rows).clip(-1, 1)
+    level = float(np.clip(pulls[0] * rows / (rows**2 + 4 * short * noise**2), -1 - base, 1 - base))
     values, vectors = np.linalg.eigh(gram[1:, 1:] - rows * np.outer(means, means))
     along, values = (pulls[1:] - rows * level * means) @ vectors, np.maximum(values, 0)
-    variance = _error_variance(left.less(level * basis[:, 0]), rows, along, values)
+    variance = _error_variance(left.less(level * one), rows, along, values)
     # Centring spreads the noise of the means.
-    spread = 1 + (means @ vectors) ** 2
+    spread = 1 + short * (means @ vectors) ** 2
     errors = (noise**2 + (level * sums.gram_noise) ** 2) * spread
     errors += values * variance + (rows * _ROUND_OFF) ** 2
-    priors = np.append(0, np.geomspace(1e-12, 1e4, 130))[:, None]
+    priors = np.append(0, np.geomspace(1e-20, 1e16, 290))[:, None]
     totals = priors * values**2 + errors
     evidence = -(np.log(totals) + along**2 / totals).sum(axis=1) / 2
     evidence[0] += _EVIDENCE
     prior = float(priors[evidence.argmax(), 0])
     blur = prior * len(values) * sums.gram_noise**2 * spread
-    slopes = vectors @ (along * prior * values / (prior * values**2 + errors + blur))
+    gains = prior * values / (prior * values**2 + errors + blur)
+    blurred = sums.gram_noise * math.sqrt(2) * spread + short * sums.gram_noise**2 / rows
+    slopes = vectors @ (along * gains) * _safe_share(gains, along, errors, values + _SURE * blurred)
     fit: Floats = basis @ np.append(level - means @ slopes, slopes)
     return fit
+
+
+def _safe_share(gains: Floats, along: Floats, errors: Floats, highest: Floats) -> float:
+    """The most of the slopes `gains * along` that beats no slopes, even if the noise flatters them.
+
+    A share t of slopes b lowers the squared error by 2 t b'(x y) - t^2 b'(x x')b. `errors` are the
+    variances of `along`, and `highest` bounds the eigenvalues.
+    """
+    squares = (gains * along) ** 2
+    # The first term leaves out what the slopes have fitted of the noise, as in Stein's estimate.
+    least = float(gains @ (along**2 - errors)) - _SURE * math.sqrt(squares @ errors)
+    return min(2 * least / float(squares @ highest), 1) if least > 0 and squares.any() else 0.0
 
 
 def _error_variance(centred: NoisySums, rows: float, along: Floats, values: Floats) -> float:

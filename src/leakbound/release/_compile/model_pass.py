@@ -4,13 +4,14 @@ Before it is summed, a record is rounded to one that is still within the model's
 draw is from the exact posterior of valid records, and the model's guarantee holds as it is.
 """
 
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from functools import cached_property, reduce
 from itertools import combinations_with_replacement, product
 from operator import add
+from typing import Any
 
 import numpy as np
 from sqlglot import exp
@@ -33,6 +34,7 @@ from leakbound._data.columns import Column
 from leakbound._data.records import (
     INCOMPLETE,
     UNDECLARED,
+    Field,
     SufficientStatistics,
     Sums,
     fetch_records,
@@ -41,6 +43,7 @@ from leakbound._data.records import (
 from leakbound._numerics.rounding import Floats
 from leakbound.release._compile.aggregation import AggregationPass
 from leakbound.release._compile.arithmetic import rounded, toward_zero
+from leakbound.release._statistics.model_rows import Ranked, RankedRecords
 from leakbound.release._statistics.scope import Condition
 from leakbound.release._statistics.statistics import ModelRecords
 
@@ -57,24 +60,51 @@ class ModelPass(ABC):
         self._fields = {f"v{at}": field for at, field in enumerate(records.fields)}
         self._cells = {name: self._pass.cell(field.column) for name, field in self._fields.items()}
 
+    def run(self, backend: Backend) -> Floats | Sums | Ranked:
+        under = self._read(backend)
+        if not isinstance(self._records, RankedRecords):
+            return under(self._records.max_rows)
+        sizes = grouped(self._complete_rows(), ["unit"], {"records": exp.Count(this=exp.Star())})
+        units = grouped(sizes, ["records"], {"units": exp.Count(this=exp.Star())})
+        found = backend.rows(units.sql(self._dialect.name), "Counting each unit's rows")
+        return Ranked(dict(found), under, len(under(self._records.max_rows)))
+
     @abstractmethod
-    def run(self, backend: Backend) -> Floats | Sums: ...
+    def _read(self, backend: Backend) -> Callable[[int], Floats | Sums]:
+        """What is kept under a `max_rows`: the stated one, or any of the choices."""
 
     def rehearse(self, backend: Backend) -> Sums | None:
         """Refuse invalid records before anything is added up, if `run` does not do so itself."""
         return None
 
-    def _kept(self, tests: Sequence[Node]) -> exp.Select:
-        rows = self._pass.rows(self._cells).where(*tests)
-        if self._records.scope.unit:
-            return self._pass.bounding.kept_rows(rows, self._records.max_rows, list(self._cells))
+    def _valid(self) -> list[Node]:
+        return [is_present(cell) for cell in self._cells.values()]
+
+    def _complete_rows(self) -> exp.Select:
+        return self._pass.rows(self._cells).where(*self._valid())
+
+    @property
+    def _bands(self) -> list[str]:
+        """If `max_rows` is to be chosen, the column with the least choice that keeps a row."""
+        return ["band"] if isinstance(self._records, RankedRecords) else []
+
+    def _kept(self) -> exp.Select:
+        rows, records, names = self._complete_rows(), self._records, list(self._cells)
+        if isinstance(records, RankedRecords):
+            band, place = exp.Case(), exp.column("place")
+            for most in records.choices:
+                band = band.when(place <= most, integer(most), copy=False)
+            placed = self._pass.bounding.with_places(rows, names)
+            return select_from(placed, names, {"band": band}).where(place <= records.max_rows)
+        if records.scope.unit:
+            return self._pass.bounding.kept_rows(rows, records.max_rows, names)
         return rows
 
 
 class RecordsPass(ModelPass):
     """Fetches the records that contribution bounding keeps."""
 
-    def run(self, backend: Backend) -> Floats:
+    def _read(self, backend: Backend) -> Callable[[int], Floats]:
         records, rows = self._records, self._pass.rows(self._cells)
         where = (
             rows.args["where"].this.sql(self._dialect.name) if rows.args.get("where") else "true"
@@ -82,26 +112,36 @@ class RecordsPass(ModelPass):
         require_valid(
             backend, records.fields, self._columns, where=where, complete=records.complete
         )
-        kept = self._kept([is_present(cell) for cell in self._cells.values()])
-        sql = select_from(kept, list(self._cells)).sql(self._dialect.name)
-        return fetch_records(backend, sql, records.fields)
+        sql = select_from(self._kept(), [*self._cells, *self._bands]).sql(self._dialect.name)
+        bands = [Field(Column(name, "number")) for name in self._bands]
+        found = fetch_records(backend, sql, [*records.fields, *bands])
+        return lambda most: found[found[:, -1] <= most, :-1] if bands else found
 
 
 class SumsPass(ModelPass):
     """Computes sufficient statistics, for an engine that only aggregates may leave."""
 
-    def run(self, backend: Backend) -> Sums:
+    def _read(self, backend: Backend) -> Callable[[int], Sums]:
         found = backend.rows(self._sums, "Adding up for a model")
+        if not self._bands:
+            return lambda _: self._added(found)
+        return lambda most: self._added([own for band, *own in found if band <= most])
+
+    def _added(self, found: Sequence[Sequence[Any]]) -> Sums:
         if not self._summary.bounds:
-            counts = {tuple(cells): count for *cells, count in found}
+            counts: Counter[tuple[Any, ...]] = Counter()
+            for *cells, count in found:
+                counts[tuple(cells)] += count
             labels = product(*(field.labels or () for field in self._records.fields))
-            totals = np.array([counts.get(label, 0) for label in labels], dtype=float)
-            return Sums(sum(counts.values()), totals)
-        count, *products = found[0]
-        size = math.isqrt(2 * len(products))
+            totals = np.array([counts[label] for label in labels], dtype=float)
+            return Sums(counts.total(), totals)
+        size = len(self._entries())
+        count, *products = (
+            sum(int(row[at] or 0) for row in found) for at in range(1 + size * (size + 1) // 2)
+        )
         # A rounded sum could move by more than one record's bound.
         upper = np.zeros((size, size), dtype=object)
-        upper[np.triu_indices(size)] = [Fraction(int(total or 0), _ONE**2) for total in products]
+        upper[np.triu_indices(size)] = [Fraction(total, _ONE**2) for total in products]
         return Sums(count, upper + np.triu(upper, 1).T)
 
     def rehearse(self, backend: Backend) -> Sums:
@@ -144,17 +184,17 @@ class SumsPass(ModelPass):
     @cached_property
     def _sums(self) -> str:
         # A label was checked before, but a table with no snapshot may have gained one since.
-        rows, sums = self._kept(self._valid()), {"n": exp.Count(this=exp.Star())}
+        rows, sums = self._kept(), {"n": exp.Count(this=exp.Star())}
         if not self._summary.bounds:
-            return grouped(rows, list(self._fields), sums).sql(self._dialect.name)
+            return grouped(rows, [*self._bands, *self._fields], sums).sql(self._dialect.name)
         entries = self._entries()
-        rows = self._dialect.computed_once(select_from(rows, [], entries))
+        rows = self._dialect.computed_once(select_from(rows, self._bands, entries))
         # No vector is longer than this, its last entry aside.
         if self._summary.norm**2 < len(self._fields):
             rows = self._shrunk(rows, list(entries))
         for first, second in combinations_with_replacement(entries, 2):
             sums[first + second] = self._dialect.summed(exp.column(first) * exp.column(second))
-        return grouped(rows, [], sums).sql(self._dialect.name)
+        return grouped(rows, self._bands, sums).sql(self._dialect.name)
 
     def _entries(self) -> dict[str, Node]:
         one, bounds = exp.cast(integer(_ONE), "BIGINT"), iter(self._summary.bounds)
@@ -181,4 +221,4 @@ class SumsPass(ModelPass):
         shrunk = {}
         for name, entry in floats.items():
             shrunk[name] = toward_zero(entry * exp.column("weight"))
-        return self._dialect.computed_once(select_from(weighed, [], shrunk))
+        return self._dialect.computed_once(select_from(weighed, self._bands, shrunk))

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from fractions import Fraction
+from typing import Any, ClassVar
 
 from leakbound._core import checks
 from leakbound._core.errors import BadValue
@@ -11,10 +12,14 @@ from leakbound.posterior import _interface as models
 from leakbound.posterior._mechanism import MOST_DRAWS, model_keys
 from leakbound.posterior._models.base import Model
 from leakbound.posterior._models.labels import CategoryModel
-from leakbound.release._measure.posterior import PosteriorMeasurement
+from leakbound.release._measure.posterior import ChosenRows, PosteriorMeasurement
 from leakbound.release._queries.base import Labels, Measured, Part, Query
 from leakbound.release._results.answer import Answer, Row
+from leakbound.release._statistics.model_rows import MOST_CHOSEN, RankedRecords
 from leakbound.release._statistics.statistics import ModelRecords, Statistic
+
+_TALLY_ALONE = Fraction(1, 32)
+"""The part of its weight that a query takes if its model's cost is fixed."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,14 +38,14 @@ class Posterior(Query):
         where: A filter on the rows, as in `Query`.
         by: Not allowed; use the model's `factors`, or a query for each `where`.
         max_groups: Not needed.
-        max_rows: The most rows that one privacy unit keeps.
+        max_rows: The most rows that one privacy unit keeps. Left out, it is chosen privately, and a
+            unit's rows are weighted to count as one record.
         weight: Its share of the release's cost.
         bias_weight: A further share, for measuring what the bounds removed.
         bias_reach: How many times its bound a unit's loss counts there.
     """
 
     _has_intervals: ClassVar[bool] = False
-    _chooses_bounds: ClassVar[bool] = False
 
     model: Model
     draws: int = 1
@@ -65,18 +70,32 @@ class Posterior(Query):
     def _parts(self, rows: Statistic) -> list[Part]:
         scope, model = rows.scope, self.model
         is_whole = scope.has_every_unit and rows.max_rows == 1
-        records = ModelRecords(
-            **vars(rows),
-            fields=tuple(models.fields_of(model)),
-            complete=is_whole and models.needs_every_row(model),
-            summary=models.sufficient_statistics(model),
-        )
-        return [Part("draw", PosteriorMeasurement(records, model, self.draws))]
+        keys: dict[str, Any] = vars(rows) | {
+            "fields": tuple(models.fields_of(model)),
+            "complete": is_whole and models.needs_every_row(model),
+            "summary": models.sufficient_statistics(model),
+        }
+        if rows.is_bounded:
+            return [Part("draw", PosteriorMeasurement(ModelRecords(**keys), model, self.draws))]
+        keys["max_rows"] = MOST_CHOSEN if models.can_be_shared(model) else 1
+        tally = self._tally()
+        measurement = PosteriorMeasurement(RankedRecords(**keys), model, self.draws, **tally)
+        further = 1 / (1 - tally["tallied"]) - 1
+        return [Part("draw", measurement, further + (_TALLY_ALONE if measurement.is_fixed else 1))]
+
+    def _bias_parts(self, rows: Statistic) -> list[Part]:
+        return super()._bias_parts(rows) if rows.is_bounded else []
 
     def _answer(self, groups: Sequence[Labels], measured: Sequence[Measured]) -> Iterator[Row]:
-        for number, parameters in enumerate(measured[0].values, 1):
+        for number, parameters in enumerate(measured[0].values[: self.draws], 1):
             for name, value in parameters.items():
                 yield Row(keys={"draw": number, "parameter": name}, value=value)
+
+    def _with_choice(self, answer: Answer, measured: Measured) -> Answer:
+        """With the `max_rows` that was chosen, if it was left out, and the model for that."""
+        if isinstance(chosen := measured.values[-1], ChosenRows):
+            return replace(answer, model=chosen.model, bounds=(chosen.bound,))
+        return answer
 
     def _restored(self, answer: Answer) -> Answer:
         assert answer.model
