@@ -48,14 +48,18 @@ class ContributionBounding:
         # The shortcut reads the table thrice, and a view need not give the same rows.
         return self._sampled(rows, most, values)
 
-    def _sampled(self, rows: exp.Select, most: int, values: Sequence[str]) -> exp.Select:
+    def with_places(self, rows: exp.Select, values: Sequence[str]) -> exp.Select:
+        """Number each unit's rows in each group from 1, as `place`."""
         # A hash of the values would keep or drop equal rows together, and favor the rare values.
         # Rows that tie in this order are alike, so it does not matter which gets which number.
         numbered = select_from(rows, ["*"], {"serial": over(exp.RowNumber(), self._pair, values)})
         salted_hash = self._dialect.salted_hash(self._salt, [*self._keys, "serial"])
         drawn = select_from(numbered, ["*"], {"row_hash": salted_hash})
         place = over(exp.RowNumber(), self._pair, ["row_hash", "serial"])
-        placed = select_from(drawn, ["*"], {"place": place})
+        return select_from(drawn, ["*"], {"place": place})
+
+    def _sampled(self, rows: exp.Select, most: int, values: Sequence[str]) -> exp.Select:
+        placed = self.with_places(rows, values)
         return select_from(placed, [*self._pair, *values]).where(exp.column("place") <= most)
 
     def _sampled_where_needed(

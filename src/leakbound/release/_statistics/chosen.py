@@ -13,7 +13,7 @@ class ChosenBound:
     Attributes:
         statistic: What it bounds, such as "rows" or "sum".
         kind: "L1 cap" or "L2 cap" on the norm of a privacy unit's totals over all groups, or a
-            "range" to which each value is clipped.
+            "range" to which each value is clipped, or a model's "max_rows".
         low: The lower end of a range. None for a cap.
         high: The cap, or the upper end of a range.
         cut: About how many units were over the cap, or how many values outside the range.

@@ -9,11 +9,12 @@ from leakbound._numerics.bounds import enclose_root
 from leakbound.release._measure.capped_linear import LinearErrors
 from leakbound.release._measure.matrix_mechanism import LinearLaw
 from leakbound.release._measure.measurements import Law
-from leakbound.release._measure.posterior import DrawLaw, PosteriorMeasurement
+from leakbound.release._measure.posterior import ChoosingLaw, DrawLaw, PosteriorMeasurement
 from leakbound.release._measure.private_bounds.noise import AdaptiveLaw, RealNoise, Settled
 from leakbound.release._measure.private_bounds.totals import CapMeasurement
 from leakbound.release._measure.synthesis import SynthesisMeasurement
 from leakbound.release._queries.base import Part, Query
+from leakbound.release._queries.posterior import Posterior
 from leakbound.release._results.answer import CAPPED, Answer, Noise
 from leakbound.release._results.result import Result
 from leakbound.release._statistics.chosen import ChosenBound
@@ -54,7 +55,8 @@ def _without_values(workload: Workload, query: Query, is_dry: bool) -> Answer:
         for part in workload.parts[query.name]
         if isinstance(own := laws[part.measurement], AdaptiveLaw)
     }
-    notes = list(notes_on(query, rows, workload.neighbors.unit, threshold, bool(choosing)))
+    chooses = bool(choosing) or isinstance(law, ChoosingLaw)
+    notes = list(notes_on(query, rows, workload.neighbors.unit, threshold, chooses))
     if is_dry:
         notes += [own.forecast(label) for label, own in choosing.items()]
     return Answer(
@@ -84,6 +86,10 @@ def _with_values(
         for row in noisy.measured[part.measurement].rows([{"measure": part.label}])
     )
     answer = replace(answer, rows=tuple(rows), removed=tuple(removed))
+    if isinstance(query, Posterior):
+        answer = query._with_choice(answer, own[0])
+        chosen = (note_on_chosen(bound, workload.neighbors.unit) for bound in answer.bounds)
+        answer = replace(answer, notes=(*chosen, *answer.notes))
     if any(one.outcome for one in own):
         answer = _with_chosen(answer, workload, query, noisy)
     return judged(answer, own, noisy.measured.values(), noisy.groups)

@@ -83,6 +83,11 @@ def note_on_chosen(bound: ChosenBound, unit: str) -> str:
         ends = f"[{bound.low:.15g}, {bound.high:.15g}]"
         return f"The range chosen is {ends}, and clipping to it moved {cut} values."
     excess = _about(bound.excess or 0, bound.excess_error or 0)
+    if bound.kind == "max_rows":
+        return (
+            f"Each {unit} kept at most {_counted(int(bound.high), 'row')}. That dropped rows from "
+            f"{cut} of them: {excess} rows in all, or more if some are far beyond it."
+        )
     return (
         f"The {bound.kind} chosen on what one {unit} adds to the {bound.statistic} is "
         f"{bound.high:.4g}. It scaled down {cut} of them, by {excess} in all, or by more if some "
