@@ -59,12 +59,15 @@ def synthetic(customers: int) -> Iterator[tuple[str, pd.DataFrame]]:
         yield name, pd.DataFrame({"customer": ids, "month": months, "dollars": amounts(len(ids))})
 
 
-def errors(orders: pd.DataFrame, runs: int) -> dict[str, np.ndarray]:
-    """For each query and run: the mean relative error, and the share of intervals that cover."""
+def errors(orders: pd.DataFrame, runs: int, *, is_listed: bool) -> dict[str, np.ndarray]:
+    """For each query and run: the mean relative error, and the share of intervals that cover.
+
+    A month that has no value is wholly wrong. One with no interval, or an open one, covers.
+    """
     truth = orders.groupby("month").agg(
         users=("customer", "nunique"), orders=("customer", "size"), revenue=("dollars", "sum")
     )
-    by = {"month": list(truth.index)}
+    by = {"month": list(truth.index) if is_listed else "private"}
     queries = [
         release.Distinct(name="users", by=by),
         release.Count(name="orders", by=by),
@@ -77,9 +80,10 @@ def errors(orders: pd.DataFrame, runs: int) -> dict[str, np.ndarray]:
     found: dict[str, list[tuple[float, float]]] = {name: [] for name in TARGETS}
     for _ in range(runs):
         for name, answer in result_of(workload, "", workload.add_noise(exact, {})).queries.items():
-            pairs = list(zip(answer.rows, truth[name], strict=True))
-            misses = [abs(row.value / true - 1) for row, true in pairs]
-            covers = [row.low is None or row.low <= true <= row.high for row, true in pairs]
+            rows = {row.keys["month"]: row for row in answer.rows if row.value is not None}
+            pairs = [(rows.get(month), true) for month, true in truth[name].items()]
+            misses = [abs(row.value / true - 1) if row else 1 for row, true in pairs]
+            covers = [not row or row.low <= true <= row.high for row, true in pairs]
             found[name].append((np.mean(misses), np.mean(covers)))
     return {name: np.array(own) for name, own in found.items()}
 
@@ -93,8 +97,11 @@ def main() -> None:
     print("Median of the mean relative error by month, and how often an interval holds the truth.")
     print(f"On CDNOW the targets are {', '.join(f'{x:.1%}' for x in TARGETS.values())}.\n")
     print(f"| Table | {' | '.join(TARGETS)} | Runs worse than {BAD:.0%} |\n{'|---' * 5}|")
-    for name, orders in (("CDNOW", cdnow(options.data)), *synthetic(options.customers)):
-        found = errors(orders, options.runs).values()
+    real = cdnow(options.data)
+    tables = [("CDNOW", real, True), ("CDNOW, months not listed", real, False)]
+    tables += [(name, orders, True) for name, orders in synthetic(options.customers)]
+    for name, orders, is_listed in tables:
+        found = errors(orders, options.runs, is_listed=is_listed).values()
         cells = [f"{np.median(own[:, 0]):.1%} ({own[:, 1].mean():.0%})" for own in found]
         bad = np.any([own[:, 0] > BAD for own in found], axis=0).sum()
         print(f"| {name} | {' | '.join(cells)} | {bad} of {options.runs:,} |")

@@ -61,14 +61,14 @@ def test_values_of_any_scale_and_sign(shift, scale, neighbors, publish):
 
 @pytest.mark.parametrize("cost", [LAPLACE, lb.ZCDP(rho=0.1)], ids=str)
 def test_intervals_cover_the_truth_where_the_cap_cuts_little(cost, seeded_noise):
-    data = purchases(6000)
+    data = purchases(30_000)
     groups = data.groupby("g")
     queries = [
         release.Count(name="size", by=BY),
         release.Mean(name="mean", column="x", by=BY),
         release.Sum(name="sum", column="x", clip=(0, 99), by=BY, max_groups=2),
     ]
-    found = runs(data, queries, cost, PEOPLE, 100)
+    found = runs(data, queries, cost, PEOPLE, 40)
     for name in ("size", "mean", "sum"):
         truth = groups.x.agg(name).tolist()
         pairs = [pair for one in found for pair in zip(one[name].rows, truth, strict=True)]
@@ -98,19 +98,20 @@ def test_the_result_says_what_was_chosen_and_cut(publish):
     assert noise.l1 == bound.high < 10
     assert (
         f"one person adds to the rows is {bound.high:.4g}. It scaled down about 1 "
-        in answer.notes[0]
+        in answer.notes[1]
     )
+    assert answer.rows[0].high == math.inf
 
 
 @pytest.mark.parametrize("size", [0, 12])
-def test_too_few_units_give_no_intervals(size, publish):
+def test_too_few_units_give_no_values(size, publish):
     data, own = purchases(size), {"column": "x"}
     queries = [release.Sum(name="s", **own), release.Mean(name="m", **own)]
     queries += [release.Variance(name="v", **own), release.Histogram(name="h", bins=3, **own)]
     result = publish(data, *queries, neighbors=PEOPLE)
     for answer in result.queries.values():
-        assert {(row.low, row.high, row.caution) for row in answer.rows} == {
-            (None, None, "too few units")
+        assert {(row.value, row.low, row.high, row.caution) for row in answer.rows} == {
+            (None, None, None, "too few units")
         }
     assert "State the bounds, or raise the cost" in " ".join(str(result).split())
 
@@ -203,7 +204,7 @@ def test_a_dry_run_gives_the_error_in_caps():
     table = release.Table("unread", neighbors=PEOPLE)
     answer = table.dry_run([release.Sum(name="q", column="x")], cost=LAPLACE).queries["q"]
     assert (answer.bounds, answer.noise[0].error) == ((), None)
-    assert f"will be {math.log(20) / 0.75:.3g} times the cap" in answer.notes[-1]
+    assert f"will be {math.log(20) / 0.6:.3g} times the cap" in answer.notes[-1]
 
 
 def test_a_histogram_chooses_round_edges(publish):

@@ -34,6 +34,7 @@ from leakbound.release._statistics.capped import (
     LARGEST_VALUE,
     LEVELS_IN_OCTAVE,
     PARTS,
+    WHOLE_UNIT,
     Capped,
     LevelTotals,
     level_of,
@@ -87,13 +88,13 @@ class CappingPass:
 
     def read(self, rows: Sequence[tuple[Any, ...]]) -> Iterator[tuple[Capped, LevelTotals]]:
         found, width = [LevelTotals() for _ in self._wanted], len(self._keys)
-        for *cell, number, level, of_count, total, units in rows:
+        for *cell, number, level, of_count, _, total, units, weight in rows:
             levels, place = found[number], (level, of_count)
             levels.units[place] += units
             # A cell to which nothing is added must look like one that has no rows.
             if total:
                 at = cell[width] if self._bins else None
-                levels.totals[tuple(cell[:width]), at][place] = int(total)
+                levels.add((tuple(cell[:width]), at), place, int(total), int(weight))
         return zip(self._wanted, found, strict=True)
 
     def _totals(self) -> exp.Select:
@@ -137,10 +138,11 @@ class CappingPass:
     def _number(self, one: Capped) -> Node:
         """What a row adds, scaled by `_octaves`. It is null where the value is missing."""
         assert one.value
-        value = exp.column(self._value_names[one.value])
+        value: Node = exp.column(self._value_names[one.value])
         if not one.sums:
             return when(is_present(value), literal(1))
         if not one.clip:
+            value = exp.paren(value - literal(one.centre)) if one.centre else value
             end = literal(LARGEST_VALUE) * exp.func("SIGN", value.copy())
             return when(exp.func("ABS", value.copy()) > literal(LARGEST_VALUE), end, value)
         number = exp.paren(clipped(value.copy(), one.clip) - literal(one.centre))
@@ -201,7 +203,7 @@ class CappingPass:
         }
         whole = {f"a{at}": toward_zero(exp.column(f"u{at}")) for at in wanted}
         levels = (f"l{at}" for at in range(len(self._all)))
-        names = [*self._cell, *(["turn"] if self._is_spread else []), *levels]
+        names = [*self._cell, *(["turn", "weight"] if self._is_spread else []), *levels]
         in_parts = self._once(select_from(levelled, names, parts))
         return self._once(select_from(in_parts, names, whole))
 
@@ -228,16 +230,19 @@ class CappingPass:
             "is_first": when(exp.column("turn").eq(1), integer(1))
             if self._is_spread
             else integer(1),
+            "weight": exp.column("weight") if self._is_spread else integer(WHOLE_UNIT),
         }
         copies = exp.values([(at,) for at in numbers], alias="copies", columns=["statistic"])
         rows = select_from(integers, [*self._cell, "statistic"], own).join(
             copies, join_type="cross", copy=False
         )
+        rows = select_from(rows, ["*"], {"side": exp.func("SIGN", exp.column("a"))})
         sums = {
             "total": self._dialect.summed(exp.column("a")),
             "units": exp.Count(this=exp.column("is_first")),
+            "weights": exp.Sum(this=exp.column("weight")),
         }
-        by = [*self._cell, "statistic", "own_level", "count_level"]
+        by = [*self._cell, "statistic", "own_level", "count_level", "side"]
         return grouped(rows, by, sums).having(is_present(exp.column("own_level")), copy=False)
 
     def _once(self, select: exp.Select) -> exp.Select:

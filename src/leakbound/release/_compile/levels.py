@@ -15,7 +15,7 @@ from leakbound._data.backends.expressions import (
     select_from,
     when,
 )
-from leakbound.release._statistics.capped import LEVEL_SLACK, LEVELS_IN_OCTAVE, Capped
+from leakbound.release._statistics.capped import LEVEL_SLACK, LEVELS_IN_OCTAVE, WHOLE_UNIT, Capped
 
 _MARGIN = 2.0**-46
 """At most a dozen roundings of 2^-53 lie between a unit's totals and its integers."""
@@ -31,11 +31,17 @@ class UnitLevels:
         self._all, self._dialect, self._is_spread = statistics, dialect, is_spread
 
     def added_to(self, totals: exp.Select) -> exp.Select:
-        """`z` is the norm of the unit's vector, or a little more, up to the round-off of floats."""
+        """`z` is the norm of the unit's vector, or a little more, up to the round-off of floats.
+
+        If `is_spread`, then `weight` is the even part of `WHOLE_UNIT` that each of its cells has.
+        """
         sizes = [exp.func("ABS", exp.column(f"s{at}")) for at in range(len(self._all))]
         if not self._is_spread:
             return self._levels(totals, {f"z{at}": size for at, size in enumerate(sizes)}, "*")
-        largest, terms, sums, norms = {}, {}, {}, {}
+        largest, terms = {}, {}
+        sums: dict[str, Node] = {"breadth": exp.Count(this=exp.Star())}
+        part = exp.Floor(this=literal(WHOLE_UNIT) / exp.cast(exp.column("breadth"), "DOUBLE"))
+        norms: dict[str, Node] = {"weight": exp.cast(part, "INT")}
         for at, (one, size) in enumerate(zip(self._all, sizes, strict=True)):
             most, steps, total, scale = (exp.column(f"{name}{at}") for name in "mqpg")
             in_steps = exp.cast(size, "BIGINT")

@@ -9,15 +9,25 @@ from functools import cached_property
 import numpy as np
 
 from leakbound._mechanisms.composition import compose
+from leakbound._numerics.rounding import Floats
 from leakbound.release._measure.linear.weights import Weights
 from leakbound.release._measure.matrix_mechanism import LinearMeasurement, answer_errors
 from leakbound.release._measure.measurements import SIGNIFICANCE, BudgetShare, Law, Measurement
-from leakbound.release._measure.private_bounds.caps import levels_of
+from leakbound.release._measure.private_bounds.caps import Tail, levels_of
+from leakbound.release._measure.private_bounds.losses import (
+    CellCap,
+    CellTally,
+    judged,
+    signs_of,
+    signs_seen,
+)
 from leakbound.release._measure.private_bounds.noise import (
     AdaptiveLaw,
+    Loss,
     Outcome,
     RealNoise,
     Settled,
+    part_of,
 )
 from leakbound.release._measure.private_bounds.totals import CapMeasurement
 from leakbound.release._statistics.capped import WHOLE_CAP, Capped, LevelTotals, norm_at
@@ -76,12 +86,16 @@ class _CappedLinearLaw(AdaptiveLaw):
         self._choice = measurement.choice(levels_of(measurement.statistic), share)
         strategy = measurement.of_one_row.best(share.family)
         self._strategy, bound = strategy.strategy, strategy.sensitivity
-        noise = RealNoise(bound.l1 or 1, bound.l2_squared or 1, self._choice.rest)
+        self._tally, self._matrix = CellTally(self._choice.rest), measurement.matrix.matrix
+        rest = part_of(self._choice.rest, 1 - self._tally.part)
+        noise = RealNoise(bound.l1 or 1, bound.l2_squared or 1, rest)
         self.noise = LinearErrors(
             noise, answer_errors(strategy, noise.scale, noise.is_laplace), strategy.step
         )
         self.distribution = noise.distribution
-        self.mechanism = compose(*self._choice.mechanisms, noise.mechanism)
+        self.mechanism = compose(
+            *self._choice.mechanisms, self._tally.noise.mechanism, noise.mechanism
+        )
 
     def run(
         self, exact: Exact, groups: Sequence[Group], earlier: Mapping[Measurement, Outcome]
@@ -89,9 +103,43 @@ class _CappedLinearLaw(AdaptiveLaw):
         levels: LevelTotals = exact[self.statistic][()]
         noise = (self.noise.scale or 0) * math.sqrt(len(groups))
         label = "sum" if self.statistic.sums else "rows"
-        cap, bounds = self._choice.choose(levels.units_by_level(), noise, label, 1)
+        negative = levels.negative_by_level() if len(signs_of(self.statistic)) > 1 else None
+        cap, bounds, tail = self._choice.choose_with_tail(
+            levels.units_by_level(), negative, noise, label, 1
+        )
         totals, unit = levels.under(cap), norm_at(cap)
         measured = self._strategy.measured([totals.get((group, None), 0) for group in groups])
         noisy = self.noise.draw([Fraction(total, WHOLE_CAP) for total in measured])
         answers = (self._strategy.answers(np.array(noisy)) * unit).tolist()
-        return Outcome([Settled("strategy", self.noise, unit, answers)], bounds, cap)
+        cells = [list(levels.in_cell((group, None))) for group in groups]
+        losses = self._losses(self._tally.draw(cells, [cap] * len(cells)), cap, tail, answers)
+        return Outcome([Settled("strategy", self.noise, unit, answers, losses=losses)], bounds, cap)
+
+    def _losses(self, tallies: Floats, cap: int, tail: Tail, answers: list[float]) -> list[Loss]:
+        """A strategy mixes its cells, so they share one cap. Each query is judged by its own."""
+        if cap == self._choice.levels[-1]:
+            return [Loss()] * len(answers)
+        assert isinstance(self.noise, LinearErrors)
+        sizes, signs = abs(self._matrix), signs_of(self.statistic)
+        ones = np.ones(sizes.shape[1])
+        columns = (
+            self._strategy.peaks,
+            sizes @ tallies,
+            np.sqrt(sizes**2 @ ones) * self._tally.noise.deviation,
+            (self._matrix > 0) @ ones,
+            (self._matrix < 0) @ ones,
+            np.array(self.noise.errors) * norm_at(cap),
+        )
+        losses = []
+        for answer, peak, tally, deviation, adds, subtracts, error in zip(
+            answers, *(column.tolist() for column in columns), strict=True
+        ):
+            if not peak:
+                losses.append(Loss())
+                continue
+            own = judged(cap, [size / peak for size in tally], deviation / peak, tail)
+            way = -1 if subtracts else 1
+            sides = {way * sign for sign in signs_seen(signs, way * answer, error, tail)}
+            scaled = CellCap(cap, own.excess * peak, own.verdict)
+            losses.append(scaled.loss({1, -1} if adds and subtracts else sides))
+        return losses

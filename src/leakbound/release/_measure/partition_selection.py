@@ -85,6 +85,17 @@ def unit_counts(scope: Scope) -> Measurement:
     return Measurement(Statistic(scope, 1))
 
 
+def selections_part(scope: Scope, weights: Sequence[Fraction]) -> Fraction:
+    """Of the weight of each query of this scope, given all of those.
+
+    With no `max_groups` it comes to half of what the weightiest one keeps. A key that is too small
+    to pass then has values that would be mostly noise.
+    """
+    if scope.max_groups != UNBOUNDED:
+        return Fraction(1, 2)
+    return max(weights) / (max(weights) + 2 * sum(weights))
+
+
 def selections_delta(cost: Level, slack: Fraction) -> Fraction:
     """What all selections share: a pool's slack, or else half of the cost's delta."""
     return slack or amounts_of(cost).get("delta", Fraction(0)) / 2

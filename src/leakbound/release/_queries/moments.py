@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from leakbound.release._measure.measurements import SIGNIFICANCE, Measurement
+from leakbound.release._measure.private_bounds.noise import Settled
 from leakbound.release._measure.private_bounds.ranges import Ranged
 from leakbound.release._measure.private_bounds.totals import CappedTotal
-from leakbound.release._queries.adaptive import Span, ratios, spans
+from leakbound.release._queries.adaptive import Span, capped_means, noise_spans, ratios, spans
 from leakbound.release._queries.base import ClippedQuery, Labels, Measured, Part
 from leakbound.release._results.answer import Row
-from leakbound.release._statistics.capped import LARGEST_VALUE, Capped
+from leakbound.release._statistics.capped import Capped
 from leakbound.release._statistics.quantization import FixedPointEncoding, Points
 from leakbound.release._statistics.statistics import Statistic, Total
 
@@ -28,15 +29,22 @@ def _total(
     if not clip or not rows.is_bounded:
         counting = count.measurement if count else None
         weighed = counting if isinstance(counting, CappedTotal) else None
+        counted_by = weighed.statistic if weighed else None
+        if count and not weighed and rows.scope.unit:
+            # It scales nothing, but a unit's count and sum show how large its values are.
+            counted_by = Capped(**vars(rows))
         sums = Capped(
             **vars(rows),
             sums=True,
             clip=clip,
             centre=_middle(clip) if count else 0.0,
-            counted_by=weighed.statistic if weighed else None,
+            counted_by=counted_by,
             squared=squared,
         )
-        return Part(label, CappedTotal(sums, count=weighed, label=label, **query._tally()))
+        own = CappedTotal(
+            sums, count=weighed, label=label, may_centre=bool(count and not clip), **query._tally()
+        )
+        return Part(label, own)
     fixed = FixedPointEncoding.of(
         clip,
         centred=count is not None,
@@ -78,7 +86,8 @@ class Sum(ClippedQuery, kind="sum"):
 class Mean(ClippedQuery, kind="mean"):
     """A differentially private mean of clipped values.
 
-    It is a noisy sum about the middle of `clip`, divided by a noisy count.
+    It is a noisy sum about the middle of `clip`, divided by a noisy count. With no `clip`, values
+    that lie close together far from 0 get a centre that is chosen privately.
 
     Args:
         column: The column of numbers.
@@ -97,13 +106,15 @@ class Mean(ClippedQuery, kind="mean"):
 
     def _parts(self, rows: Statistic) -> list[Part]:
         count = self._counted("values", rows)
-        return _sharing(count, _total(self, "centred sum" if self.clip else "sum", rows, count))
+        total = _total(self, "centred sum" if self.clip else "sum", rows, count)
+        if not self.clip and rows.is_bounded and count.measurement.leaks:
+            # Only the sum has bounds to choose, and its cap is far above most values.
+            return [replace(count, share=Fraction(1, 4)), replace(total, share=Fraction(3, 4))]
+        return _sharing(count, total)
 
     def _answer(self, groups: Sequence[Labels], measured: Sequence[Measured]) -> Iterator[Row]:
-        (least, most), centre = (
-            self._clip() or (-LARGEST_VALUE, LARGEST_VALUE),
-            _middle(self._clip()),
-        )
+        (least, most), centre = self._clip() or (-math.inf, math.inf), _middle(self._clip())
+        centre += measured[1].outcome.centre if measured[1].outcome else 0.0
         for keys, span in zip(
             groups, _averages(measured[0], measured[1], SIGNIFICANCE / 2), strict=True
         ):
@@ -178,7 +189,15 @@ def _sharing(*parts: Part) -> list[Part]:
 def _averages(counts: Measured, sums: Measured, significance: float) -> Iterator[Span]:
     """The extremes of sum over count, each within its interval, and of the rounding to steps."""
     if sums.outcome:
-        yield from ratios(counts.spans(significance), sums.spans(significance))
+        assert isinstance(sums.statistic, Capped)
+        reach = sums.statistic.largest / 2 if sums.statistic.clip else None
+        if counts.outcome:
+            (own,) = counts.outcome.statistics
+            counted = noise_spans(own, significance)
+        else:
+            most = counts.statistic.scope.reach * counts.statistic.max_rows
+            own, counted = Settled("", counts.law, most, counts.values), counts.spans(significance)
+        yield from capped_means(own, counted, sums.outcome.statistics[0], significance, reach)
         return
     # The rows' rounding is allowed for after the division, where their number does not matter.
     rounding = sums.statistic.row_error

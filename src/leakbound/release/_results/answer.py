@@ -31,13 +31,17 @@ Status = Literal["new", "stored", "dry_run"]
 class Row:
     """One noisy value, and a 95% confidence interval for what it would be without noise.
 
+    Under a cap that was chosen privately, the interval also allows for what that cut.
+
     Attributes:
         keys: Its group, bin or level, by name. A key is None for the group of missing values.
-        value: The released number.
+        value: The released number. It is None if its bounds could not be chosen, and `caution`
+            then says why.
         low: The lower end of the interval, if there is one.
         high: The upper end. It is infinite for an amount that the bounds removed, since each
             privacy unit's part in that is capped. Both ends are infinite for a coefficient that
-            the noise leaves "not determined", which is then its `caution`.
+            the noise leaves "not determined", which is then its `caution`. Either end is
+            infinite on a side from which a chosen cap may have cut most of a group.
         rank_error: For a quantile: with 95% confidence, at most this many rows lie between it and
             the true one, once the values are rounded to the query's `resolution`.
         caution: For a quantile, whose rank error says nothing in an empty group: "may be empty" if
@@ -48,7 +52,7 @@ class Row:
     """
 
     keys: Mapping[str, Scalar | None]
-    value: float
+    value: float | None
     low: float | None = None
     high: float | None = None
     rank_error: float | None = None
@@ -128,6 +132,7 @@ class Answer(Tabular):
         """The rows of a model, as draws that can predict and synthesize."""
         drawn: dict[object, dict[str, float]] = {}
         for row in self.rows if self.model else ():
+            assert row.value is not None
             drawn.setdefault(row.keys["draw"], {})[str(row.keys["parameter"])] = row.value
         return tuple(Draw(model=self.model, parameters=own) for own in drawn.values() if self.model)
 
@@ -171,7 +176,8 @@ class Answer(Tabular):
             labels = [dates.get(label := row.keys.get(name), label) for row in self.rows]
             keys[name] = column_of(labels, column_of(listed).kind)
         is_whole = self.kind in ("count", "distinct", "distinct_values", "histogram", "top_k")
-        usual = () if self.rows or self.model else ("low", "high")
+        has_values = any(row.value is not None for row in self.rows)
+        usual = () if has_values or self.model else ("low", "high")
         values = {}
         for key in ("value", "low", "high", "rank_error", "caution"):
             cells = [getattr(row, key) for row in self.rows]

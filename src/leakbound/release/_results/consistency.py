@@ -44,7 +44,9 @@ def require_possible(counted: Mapping[str, Counted | None], declared: Declaratio
             groups = own.rows.scope.public_groups()
             zeros = np.zeros(len(groups) * (own.binning.size if own.binning else 1))
             tables.append(
-                NoisyCounts(counted=own, groups=groups, values=zeros, variance=1, is_laplace=False)
+                NoisyCounts(
+                    counted=own, groups=groups, values=zeros, variance=zeros + 1, is_laplace=False
+                )
             )
         laid_out(tables, declared)
 
@@ -60,10 +62,9 @@ def consistent_answers(
     _require_known(declared, list(counted.values()))
     tables, families = {}, {}
     for name, own in counted.items():
-        if (answer := answers[name]).rows:
+        if has_values(answer := answers[name]):
             tables[name] = noisy_counts(answer, own, _groups(answer, own))
-            is_reliable = all(bound.reliable for bound in answer.bounds)
-            families[name] = _family(name, own) if is_reliable else name
+            families[name] = _family(name, own)
     waiting = _grouped(families)
     found, everyone = dict(answers), list(tables)
     while waiting:
@@ -90,12 +91,18 @@ def consistent_answers(
     return found
 
 
+def has_values(answer: Answer) -> bool:
+    return bool(answer.rows) and all(row.value is not None for row in answer.rows)
+
+
 def noisy_counts(answer: Answer, counted: Counted, groups: Sequence[Group]) -> NoisyCounts:
     own = [noise for noise in answer.noise if noise.statistic != "units for each key"]
     noise = (own or answer.noise)[0]
     scale, is_laplace = noise.scale or 0.0, "Laplace" in noise.distribution
-    variance = scale**2 * (2 if is_laplace else 1)
     values = np.array([row.value for row in answer.rows], dtype=float)
+    variance = np.full(len(values), scale**2 * (2.0 if is_laplace else 1.0))
+    for bound in (bound for bound in answer.bounds if bound.own_caps):
+        variance *= (np.array(bound.own_caps) / bound.high) ** 2
     # Counts under a cap are fractions that were rounded.
     variance += bool(answer.bounds) / 12
     return NoisyCounts(
@@ -202,10 +209,10 @@ def _is_off(table: NoisyCounts, fit: Reconciled, cut: float) -> bool:
     moves = fit.values - table.values
     rarity = math.log(len(moves) / _MISS)
     deviations = rarity / math.sqrt(2) if table.is_laplace else math.sqrt(2 * rarity)
-    reach = deviations * math.sqrt(table.variance) + 1
+    reach = deviations * np.sqrt(table.variance) + 1
     cut += 3
     return bool(
-        np.abs(moves).max() > reach + cut or abs(moves.sum()) > reach * len(moves) ** 0.5 + cut
+        (np.abs(moves) > reach + cut).any() or abs(moves.sum()) > np.linalg.norm(reach) + cut
     )
 
 

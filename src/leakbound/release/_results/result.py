@@ -268,9 +268,7 @@ def read_result(keys: Keys, status: Status) -> Result:
 
 
 def _read_row(keys: Keys) -> Row:
-    if keys["high"] != "inf":
-        return Row(**keys)
-    ends: Keys = {"low": -math.inf if keys["low"] == "-inf" else keys["low"], "high": math.inf}
+    ends: Keys = {end: float(keys[end]) for end in ("low", "high") if isinstance(keys[end], str)}
     return Row(**keys | ends)
 
 
@@ -279,10 +277,11 @@ def _is_stored(key: str, value: object) -> bool:
 
 
 def _row_keys(row: Row) -> Keys:
-    keys = {"keys": row.keys, "value": row.value, "low": row.low, "high": row.high}
+    keys: Keys = {"keys": row.keys, "value": row.value, "low": row.low, "high": row.high}
     if row.high == math.inf:
         keys["high"] = "inf"
-        keys["low"] = "-inf" if row.low == -math.inf else row.low
+    if row.low == -math.inf:
+        keys["low"] = "-inf"
     if row.rank_error is not None:
         keys["rank_error"] = row.rank_error
     if row.caution:

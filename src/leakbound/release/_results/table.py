@@ -78,7 +78,9 @@ def _text_columns(columns: Columns, most: int | None) -> Iterator[tuple[str, lis
 def _with_interval(value: Any, low: Any, high: Any) -> tuple[str, str]:
     if value is None:
         return key_text(None), ""
-    if math.isinf(low) or math.isinf(high):
+    if math.isinf(low) and math.isinf(high):
         return f"{value:,.6g}" if isinstance(value, float) else f"{value:,}", "unbounded"
     shown, *ends = number_texts(Row(keys={}, value=value, low=low, high=high))
+    if math.isinf(low) or math.isinf(high):
+        return shown, f"{ends[1]} or less" if math.isinf(low) else f"{ends[0]} or more"
     return shown, " to ".join(ends)

@@ -25,7 +25,7 @@ _EXACT = Context(prec=400)
 _NUMBERS = ("value", "low", "high", "rank_error")
 _ON_INTERVALS = (
     "Each is for one value, at 95%, and covers the added noise and rounding: not sampling error, "
-    "nor the bias from contribution bounding and clipping, which can be far larger."
+    "nor the bias from stated contribution bounds and clipping, which can be far larger."
 )
 NO_KEYS = "No key reached the threshold."
 _STATUSES = {
@@ -78,15 +78,17 @@ def tables_of(answer: Answer, with_noise: bool) -> list[TextTable]:
 
 
 def _values(rows: Sequence[Row]) -> TextTable:
-    first, names = rows[0], key_names(rows)
-    bounds = [] if first.low is None else ["low", "high"]
-    if first.rank_error is not None:
+    names = key_names(rows)
+    bounds = [] if all(row.low is None for row in rows) else ["low", "high"]
+    if any(row.rank_error is not None for row in rows):
         bounds.append("rank error")
     cells = TextTable(
         [*names, "value", *bounds],
         [[*(key_text(row.keys.get(x, "")) for x in names), *number_texts(row)] for row in rows],
         len(names),
     )
+    for line in cells.rows:
+        line += [""] * (len(cells.header) - len(line))
     if any(row.caution for row in rows):
         cells.header.append("caution")
         for line, row in zip(cells.rows, rows, strict=True):
@@ -98,11 +100,8 @@ def _removed(rows: Sequence[Row]) -> TextTable:
     """A capped amount has no upper end, even where an earlier version stored one."""
     lines = []
     for row in rows:
-        measure, low = row.keys["measure"], row.low or 0
-        if measure in CAPPED:
-            # The mirror image of the low end only decides how many digits are shown.
-            value, least, _ = number_texts(replace(row, high=2 * row.value - low))
-            lines.append([f"{measure} (capped)", value, least, "unknown"])
+        if (measure := row.keys["measure"]) in CAPPED:
+            lines.append([f"{measure} (capped)", *number_texts(replace(row, high=math.inf))])
         else:
             lines.append([str(measure), *number_texts(row)])
     return TextTable(["measure", "value", "low", "high"], lines, 1)
@@ -116,13 +115,21 @@ def key_text(key: object) -> str:
 
 def number_texts(row: Row) -> list[str]:
     """With no more digits than the interval gives a meaning to, and its ends rounded outward."""
+    if row.value is None:
+        return ["unknown"]
     if row.low is None or row.high is None or row.low == row.high:
         ends = [] if row.low is None else [row.value] * 2
         ranks = [] if row.rank_error is None else [f"\u00b1{row.rank_error:,} rows"]
         digits = 15 if ends or ranks else 6
         return [*(f"{number:,.{digits}g}" for number in (row.value, *ends)), *ranks]
-    if row.low == -math.inf:
+    if (row.low, row.high) == (-math.inf, math.inf):
         return [f"{row.value:,.3g}", "unknown", "unknown"]
+    # The mirror image of the other end only decides how many digits are shown.
+    if row.low == -math.inf:
+        value, _, most = number_texts(replace(row, low=2 * row.value - row.high))
+        return [value, "unknown", most]
+    if row.high == math.inf:
+        return [*number_texts(replace(row, high=2 * row.value - row.low))[:2], "unknown"]
     if isinstance(row.low, int):
         return [f"{row.value:,}", f"{row.low:,}", f"{row.high:,}"]
     decimals = 0 if isinstance(row.value, int) else 2 - math.floor(math.log10(row.high - row.low))

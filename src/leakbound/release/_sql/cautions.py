@@ -22,7 +22,7 @@ class Origins:
 
 
 def origins_of(column: Term) -> Origins:
-    """Only a quantile's caution differs from row to row."""
+    """Only the caution of a quantile or a variance differs from row to row."""
     (select, inner), found = definition(column), Origins()
     is_by_row = (
         isinstance(select, Select)
@@ -31,8 +31,8 @@ def origins_of(column: Term) -> Origins:
     )
     for part in dict.fromkeys(x for x in inner.walk() if x.op == "ref" and x.is_noisy):
         measures = list(_measures(part))
-        is_quantile = any(one.function == "quantile" for _, one in measures)
-        if is_by_row and is_quantile and (code := field_of(part, "caution")):
+        differs = any(one.function in ("quantile", "variance") for _, one in measures)
+        if is_by_row and differs and (code := field_of(part, "caution")):
             found.codes.append(select.add(code))
         else:
             found.measures += measures
@@ -58,6 +58,11 @@ class Cautions:
     def __init__(self, rows: Mapping[Measure, Sequence[Row]]) -> None:
         self._of = {one: _distinct(row.caution for row in own) for one, own in rows.items()}
         self._all = _distinct(text for own in self._of.values() for text in own)
+        self._withheld = {one for one, own in rows.items() if any(x.value is None for x in own)}
+
+    def withholds(self, origins: Origins) -> bool:
+        """Whether the whole column is made from an aggregate that lacks values."""
+        return not self._withheld.isdisjoint(origins.measures)
 
     def code(self, caution: str | None) -> int | None:
         return self._all.index(caution) + 1 if caution else None

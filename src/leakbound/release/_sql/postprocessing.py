@@ -34,7 +34,6 @@ from leakbound.release._sql.relations import (
 from leakbound.release._sql.size import MOST_ROWS, TOO_MANY, JoinSizes
 from leakbound.release._sql.terms import TAME, UNKNOWN_ORDER, Term, Type
 from leakbound.release._sql.values import as_python, completed, read_as, typed_labels
-from leakbound.release._statistics.capped import LARGEST_VALUE
 from leakbound.release._statistics.scope import Group, Scope
 
 _TEXTS = ("text", "prose", "id")
@@ -134,7 +133,9 @@ class PostProcessing:
         table: dict[str, FrameColumn] = {}
         last = {name: suffix for name, suffix, _ in self._columns}
         for (name, suffix, term), at in zip(self._columns, self._places, strict=True):
-            cells = [row[at] for row in found]
+            # COALESCE or CASE would take a value that is withheld for that of an empty group.
+            is_withheld = name in self._origins and cautions.withholds(self._origins[name])
+            cells = [None if is_withheld else row[at] for row in found]
             if suffix in ("_low", "_high"):
                 table[name + suffix] = _end(cells, table[name], suffix)
             else:
@@ -203,8 +204,14 @@ def is_shown(
     totals = [
         row[at] for one, row in rows.items() if one.function in ("count", "units", "values", "sum")
     ]
-    # Noise alone reaches twice its 95% error once in 400 times at most.
-    return not totals or any(abs(x.value) > (x.high or 0) - (x.low or 0) for x in totals)
+    return not totals or any(map(_is_clear_of_zero, totals))
+
+
+def _is_clear_of_zero(row: Row) -> bool:
+    """Noise alone reaches twice its 95% error once in 400 times at most."""
+    if row.value is None or row.low is None or row.high is None:
+        return False
+    return abs(row.value) > 2 * min(row.high - row.value, row.value - row.low)
 
 
 def _cells(
@@ -221,9 +228,7 @@ def _cells(
         cells = [getattr(rows[measure][at], name) for at in kept]
         if name == "caution":
             return list(map(cautions.code, cells))
-        # A mean with no `clip` has this as an end, where its count may be 0.
-        most = LARGEST_VALUE if measure.function == "mean" and name != "value" else 2.0 ** TAME[1]
-        least = 2.0 ** TAME[0]
+        least, most = 2.0 ** TAME[0], 2.0 ** TAME[1]
         return [x and (None if abs(x) >= most else x if abs(x) >= least else 0) for x in cells]
     if output.op == "grouping":
         # Such a group ends in its set.

@@ -7,7 +7,7 @@ The total under any cap of the same grid then follows, with no second scan.
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cache
@@ -23,12 +23,18 @@ PARTS = 2**52
 """No unit's vector of integers has a larger norm."""
 WHOLE_CAP = PARTS * 2**60
 """The integer that stands for the cap in a capped total."""
+WHOLE_UNIT = 2**20
+"""The weight that a unit spreads evenly over its cells, each part rounded down."""
 LARGEST_VALUE = 2.0**62
 """A value with no `clip` is still clamped to this size, so that sums of integers can hold it."""
 LEVEL_SLACK = 1e-12
 """It keeps a norm that is on the grid at its own level, whatever a logarithm's round-off is."""
 
 Norm = Literal[1, 2]
+Cell = tuple[Group, int | None]
+"""A group and a bin."""
+Place = tuple[int, int]
+"""A unit's level, and that of its `counted_by`."""
 
 
 def norm_at(level: int) -> float:
@@ -79,13 +85,18 @@ class Capped(Statistic):
 
 @dataclass
 class LevelTotals:
-    """The exact value of a `Capped`. A unit's place is its level, and that of its `counted_by`."""
+    """The exact value of a `Capped`."""
 
-    units: Counter[tuple[int, int]] = field(default_factory=Counter)
-    totals: dict[tuple[Group, int | None], dict[tuple[int, int], int]] = field(
-        default_factory=lambda: defaultdict(dict)
+    units: Counter[Place] = field(default_factory=Counter)
+    totals: dict[Cell, dict[Place, int]] = field(default_factory=lambda: defaultdict(dict))
+    sizes: dict[Cell, list[tuple[Place, int, int]]] = field(
+        default_factory=lambda: defaultdict(list)
     )
-    """By group and bin, and then by place."""
+    """For each place and sign apart: the total, and the weight of the units that add to it."""
+
+    def add(self, cell: Cell, place: Place, total: int, weight: int) -> None:
+        self.totals[cell][place] = self.totals[cell].get(place, 0) + total
+        self.sizes[cell].append((place, total, weight))
 
     def units_by_level(self, count_cap: int = 0) -> Counter[int]:
         found: Counter[int] = Counter()
@@ -93,12 +104,31 @@ class LevelTotals:
             found[_level(place, count_cap)] += units
         return found
 
-    def under(self, cap: int, count_cap: int = 0) -> dict[tuple[Group, int | None], int]:
+    def negative_by_level(self, count_cap: int = 0) -> dict[int, Fraction]:
+        """The part of those units' weight that is in cells from which they subtract."""
+        found: Counter[int] = Counter()
+        for own in self.sizes.values():
+            for place, total, weight in own:
+                if total < 0:
+                    found[_level(place, count_cap)] += weight
+        return {level: Fraction(weight, WHOLE_UNIT) for level, weight in found.items()}
+
+    def in_cell(self, cell: Cell, count_cap: int = 0) -> Iterator[tuple[int, int, int]]:
+        """Levels, each with a size in `PARTS` of its norm, and a weight."""
+        for place, total, weight in self.sizes.get(cell, ()):
+            yield _level(place, count_cap), abs(total), weight
+
+    def total(self, cell: Cell, cap: int, count_cap: int = 0, over: float = -math.inf) -> int:
+        """A cap only scales down what a unit adds here, so each cell may have its own.
+
+        It is of the units whose level is `over` this one.
+        """
+        own = ((_level(at, count_cap), total) for at, total in self.totals.get(cell, {}).items())
+        return sum(total * _weight(cap - level) for level, total in own if level > over)
+
+    def under(self, cap: int, count_cap: int = 0) -> dict[Cell, int]:
         """The totals, to which each unit adds a vector whose norm is at most `WHOLE_CAP`."""
-        return {
-            cell: sum(total * _weight(cap - _level(at, count_cap)) for at, total in own.items())
-            for cell, own in self.totals.items()
-        }
+        return {cell: self.total(cell, cap, count_cap) for cell in self.totals}
 
     def by_group(self, cap: int, count_cap: int = 0) -> dict[Group, Fraction]:
         """In multiples of the cap, where there are no bins."""
@@ -113,7 +143,7 @@ class LevelTotals:
         return found
 
 
-def _level(place: tuple[int, int], count_cap: int) -> int:
+def _level(place: Place, count_cap: int) -> int:
     own, of_count = place
     return own - max(of_count - count_cap, 0)
 

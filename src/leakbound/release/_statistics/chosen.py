@@ -1,5 +1,6 @@
 """A bound that a release chose privately, with a noisy measure of what it cut."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 TOO_FEW, TOO_LARGE, TOO_ALIKE = "too few units", "values too large", "values too alike"
@@ -21,8 +22,12 @@ class ChosenBound:
         excess: For a cap, about how far those units were over it in all. Each counts for at most
             `bias_reach` times the cap, so the truth may be larger.
         excess_error: The half-width of a 95% confidence interval for that.
-        reliable: False if too few units are seen to lie within the bound. The values may then be
-            far off, and have no interval.
+        reliable: False if too few units are seen to lie within the bound. The rows then have no
+            values.
+        own_caps: If some rows got a cap of their own in place of `high`, the cap of each row.
+            `cut` and `excess` are still those of `high`.
+        centre: For a mean whose values lie close together far from 0, what was taken from each
+            before the cap applied.
     """
 
     statistic: str
@@ -34,3 +39,8 @@ class ChosenBound:
     excess: float | None = None
     excess_error: float | None = None
     reliable: bool
+    own_caps: Sequence[float] = ()
+    centre: float | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "own_caps", tuple(self.own_caps))

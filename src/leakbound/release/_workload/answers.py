@@ -16,9 +16,9 @@ from leakbound.release._measure.synthesis import SynthesisMeasurement
 from leakbound.release._queries.base import Part, Query
 from leakbound.release._results.answer import CAPPED, Answer, Noise
 from leakbound.release._results.result import Result
-from leakbound.release._statistics.chosen import ChosenBound
+from leakbound.release._statistics.chosen import TOO_ALIKE, ChosenBound
 from leakbound.release._workload.emptiness import judged
-from leakbound.release._workload.notes import doubt_on, note_on_chosen, notes_on
+from leakbound.release._workload.notes import ON_OPEN_ENDS, doubt_on, note_on_chosen, notes_on
 from leakbound.release._workload.synthetic import synthetic_answer
 from leakbound.release._workload.workload import NoisyStatistics, Workload
 
@@ -106,7 +106,12 @@ def _with_chosen(
     notes = (*(note_on_chosen(bound, workload.neighbors.unit) for bound in bounds), *answer.notes)
     if doubt := doubt_on(bounds, query):
         rows = tuple(replace(row, low=None, high=None, caution=doubt[0]) for row in rows)
+        # A cap on a quantile's rows only weighs its units anew.
+        if doubt[0] != TOO_ALIKE and query._has_intervals:
+            rows = tuple(replace(row, value=None) for row in rows)
         notes = (doubt[1], *notes)
+    elif any(math.inf in (-(row.low or 0), row.high) for row in rows):
+        notes = (ON_OPEN_ENDS, *notes)
     return replace(answer, rows=rows, noise=tuple(noise), notes=notes, bounds=tuple(bounds))
 
 

@@ -70,7 +70,8 @@ def _may_be_noise(measured: Measured, parts: int) -> bool:
     law, values = measured.law, measured.values
     if measured.outcome:
         settled = measured.outcome.statistics[0]
-        law, values = settled.noise, [value / settled.unit for value in settled.values]
+        law = settled.noise
+        values = [value / unit for value, unit in zip(settled.values, settled.units, strict=True)]
     if isinstance(measured.statistic, Bins):
         values = [count for counts in values for count in counts]
     if not values:

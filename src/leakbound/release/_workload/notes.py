@@ -9,6 +9,12 @@ from leakbound.release._statistics.chosen import TOO_ALIKE, TOO_FEW, TOO_LARGE, 
 from leakbound.release._statistics.scope import UNBOUNDED
 from leakbound.release._statistics.statistics import Statistic
 
+ON_OPEN_ENDS = (
+    "An interval with an open end is that of a group which has too few units to show that they are "
+    "within its cap, or many that are not. Its value may be far off. State the bounds, or raise "
+    "the cost."
+)
+
 
 def notes_on(
     query: Query, rows: Statistic, unit: str, threshold: int | None, chooses: bool
@@ -23,7 +29,9 @@ def notes_on(
         causes.append(f"from keeping at most {' and '.join(bounds)} for each {unit}")
     if clip := query._clip():
         causes.append(f"from clipping to [{clip[0]:.15g}, {clip[1]:.15g}]")
-    if chooses:
+    if chooses and query._has_intervals:
+        causes.append("from a few units that lie far beyond the bounds that are chosen privately")
+    elif chooses:
         causes.append("from the bounds that are chosen privately")
     if causes:
         opening = "The intervals leave out any" if query._has_intervals else "There may be"
@@ -53,13 +61,13 @@ def doubt_on(bounds: Sequence[ChosenBound], query: Query) -> tuple[str, str] | N
     """A caution for the rows and a note, if no interval can be trusted under these bounds."""
     if not all(bound.reliable for bound in bounds):
         return TOO_FEW, (
-            "Too few units were seen to choose the bounds at this cost, so these values may be "
-            "far off, and have no intervals. State the bounds, or raise the cost."
+            "Too few units were seen to choose the bounds at this cost, so any values would be "
+            "far off. State the bounds, or raise the cost."
         )
     if not query._clip() and any(max(-(x.low or 0), x.high) >= LARGEST_VALUE for x in bounds):
         return TOO_LARGE, (
             f"With no clip, a value counts for at most {LARGEST_VALUE:.2g}, and some may be "
-            "larger. So these values have no intervals. State a clip."
+            "larger. So any values would be far off. State a clip."
         )
     if any(map(_is_a_point, bounds)):
         return TOO_ALIKE, (
@@ -83,10 +91,14 @@ def note_on_chosen(bound: ChosenBound, unit: str) -> str:
         ends = f"[{bound.low:.15g}, {bound.high:.15g}]"
         return f"The range chosen is {ends}, and clipping to it moved {cut} values."
     excess = _about(bound.excess or 0, bound.excess_error or 0)
+    about = "" if bound.centre is None else f", about a centre of {bound.centre:.8g},"
+    own = [cap for cap in bound.own_caps if cap != bound.high]
+    ends = " to ".join(dict.fromkeys(f"{end(own):.4g}" for end in (min, max) if own))
+    others = f" {_counted(len(own), 'group')} got another cap in its place: {ends}." if own else ""
     return (
-        f"The {bound.kind} chosen on what one {unit} adds to the {bound.statistic} is "
+        f"The {bound.kind} chosen on what one {unit} adds to the {bound.statistic}{about} is "
         f"{bound.high:.4g}. It scaled down {cut} of them, by {excess} in all, or by more if some "
-        "are far beyond it."
+        f"are far beyond it.{others}"
     )
 
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 from leakbound._core import checks
@@ -30,15 +30,21 @@ from leakbound.release._measure.measurements import Family, Measurement
 from leakbound.release._measure.partition_selection import (
     PartitionSelection,
     selections_delta,
+    selections_part,
     unit_counts,
 )
 from leakbound.release._measure.posterior import DrawLaw
+from leakbound.release._measure.private_bounds.centres import Scan
 from leakbound.release._measure.private_bounds.noise import (
     AdaptiveLaw,
     AdaptiveMeasurement,
     Outcome,
 )
-from leakbound.release._measure.private_bounds.totals import CapMeasurement
+from leakbound.release._measure.private_bounds.totals import (
+    CapMeasurement,
+    CappedTotal,
+    CappedTotalLaw,
+)
 from leakbound.release._measure.synthesis import SynthesisLaw, SynthesisMeasurement
 from leakbound.release._queries.base import Measured, Part, Query
 from leakbound.release._regression.scan import RegressionRows
@@ -84,9 +90,21 @@ class Workload:
         self.parts: dict[str, list[Part]] = {}
         self.biases: dict[str, list[Part]] = {}
         self.weights: dict[Measurement, Fraction] = defaultdict(Fraction)
+        in_scope: dict[Scope, list[Fraction]] = defaultdict(list)
         for query in self.queries:
             with located(f"query {query.name!r}"):
-                self._add(query, query._rows(unit, neighbors.relation == "replace", dataset_size))
+                rows = query._rows(unit, neighbors.relation == "replace", dataset_size)
+            self.rows[query.name] = rows
+            if rows.scope.is_private:
+                in_scope[rows.scope].append(checks.as_typed(query.weight))
+        self._selecting = {scope: selections_part(scope, own) for scope, own in in_scope.items()}
+        for query in self.queries:
+            with located(f"query {query.name!r}"):
+                self._add(query, self.rows[query.name])
+        # A sum that a mean shares with another query must stay a plain sum.
+        every = (part.measurement for own in self.parts.values() for part in own)
+        plain: dict[Measurement, Measurement] = {one: one for one in every if not _may_centre(one)}
+        self.weights = {plain.get(one, one): weight for one, weight in self.weights.items()}
         scopes = (one.statistic.scope for one in self.weights)
         private = {scope: None for scope in scopes if scope.is_private}
         self.selections = {
@@ -95,7 +113,6 @@ class Workload:
         }
 
     def _add(self, query: Query, rows: Statistic) -> None:
-        self.rows[query.name] = rows
         self.parts[query.name] = [
             replace(part, measurement=part.measurement.for_cost(self.cost, self.neighbors))
             for part in query._parts(rows)
@@ -112,8 +129,9 @@ class Workload:
             key = "by" if query.by else "columns"
             raise BadValue(key, "needs partition selection, and so a cost with a delta above 0")
         if rows.scope.is_private:
-            weight /= 2
-            self.weights[unit_counts(rows.scope)] += weight
+            selecting = weight * self._selecting[rows.scope]
+            self.weights[unit_counts(rows.scope)] += selecting
+            weight -= selecting
         for parts, whole in (
             (self.parts[query.name], weight + bias_weight if tallies else weight),
             (self.biases[query.name], bias_weight),
@@ -134,9 +152,9 @@ class Workload:
         """Whether some scans, which were rehearsed, follow the charge because they need noise.
 
         A synthetic copy's may wait for its domains or its bound, and a regression's steps are
-        scans where the records stay in an engine.
+        scans where the records stay in an engine. A mean's values may be read about a centre.
         """
-        return any(
+        return any(map(_may_centre, self.weights)) or any(
             (isinstance(one, Marginals) and not one.is_settled)
             or (isinstance(one, RegressionRows) and is_remote)
             for one in self.statistics
@@ -250,7 +268,9 @@ class Workload:
                     samplers[part.measurement] = law.sampler(exact[part.measurement.statistic][()])
         return samplers
 
-    def add_noise(self, exact: Exact, samplers: Samplers) -> NoisyStatistics:
+    def add_noise(
+        self, exact: Exact, samplers: Samplers, scan: Scan | None = None
+    ) -> NoisyStatistics:
         """Run the mechanism. Each call is a release of its own, and needs its own charge."""
         groups = {rows.scope: rows.scope.public_groups() for rows in self.rows.values()}
         drawn: dict[Measurement, list[Any]] = {one: list(own) for one, own in samplers.items()}
@@ -262,7 +282,8 @@ class Workload:
         outcomes: dict[Measurement, Outcome] = {}
         for measurement, law in self.laws.items():
             if measurement not in drawn and isinstance(law, AdaptiveLaw):
-                outcomes[measurement] = law.run(exact, groups[law.statistic.scope], outcomes)
+                run = partial(law.run, scan=scan) if isinstance(law, CappedTotalLaw) else law.run
+                outcomes[measurement] = run(exact, groups[law.statistic.scope], outcomes)
                 drawn[measurement] = []
             elif measurement not in drawn and not isinstance(law, SynthesisLaw):
                 statistic = measurement.statistic
@@ -280,6 +301,10 @@ class Workload:
                 made = law.run(exact[one.statistic][()], settled_variables(one, groups, measured))
                 measured[one] = Measured(one.statistic, law, [made])
         return NoisyStatistics(groups, measured)
+
+
+def _may_centre(measurement: Measurement) -> bool:
+    return isinstance(measurement, CappedTotal) and measurement.may_centre
 
 
 def _checked(queries: Sequence[Query]) -> list[Query]:

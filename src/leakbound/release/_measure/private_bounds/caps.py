@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import accumulate
 
@@ -17,6 +17,7 @@ from leakbound.release._measure.measurements import BudgetShare
 from leakbound.release._measure.private_bounds.noise import RealNoise, epsilon_of, part_of
 from leakbound.release._statistics.capped import LEVELS_IN_OCTAVE, Capped, Norm, level_of, norm_at
 from leakbound.release._statistics.chosen import ChosenBound
+from leakbound.release._statistics.scope import UNBOUNDED
 from leakbound.release._statistics.statistics import MOST_ROWS, Statistic
 
 _SUM_LEVELS = range(-44 * LEVELS_IN_OCTAVE, 80 * LEVELS_IN_OCTAVE + 1)
@@ -26,6 +27,17 @@ _LEAST_THRESHOLD = 8
 """Over epsilon. Only about one search in 100 has more noise than that on its threshold."""
 _TAIL_INDEX = 3
 """Of the Pareto tail that the headroom is made for."""
+NEAR = 3 * LEVELS_IN_OCTAVE
+"""The levels under a cap whose units show what its tail is like."""
+_LEAST_INDEX, _SAFETY = 1.5, 1.5
+"""The heaviest Pareto tail that an interval allows for, and a factor on its expected excess."""
+_PARTS = {
+    (True, False): (Fraction(1, 5), Fraction(1, 20)),
+    (True, True): (Fraction(3, 10), Fraction(1, 10)),
+    (False, False): (Fraction(1, 8), Fraction(1, 32)),
+    (False, True): (Fraction(1, 4), Fraction(1, 12)),
+}
+"""Those of the search and the tally, by whether the noise is Laplace and the total single."""
 
 
 class Search:
@@ -52,22 +64,46 @@ class Search:
         return first_below([-count for count in counts], -threshold, self.scales)
 
 
+@dataclass(frozen=True)
+class Tail:
+    """What is known of the units around a cap, from the search and the tally alone."""
+
+    excess: float = 0.0
+    """A generous estimate of how far they are over it in all, in caps."""
+    near: float = 1.0
+    """About how many are over it or `NEAR` it."""
+    signs: frozenset[int] = frozenset()
+    """Those that they are seen to have."""
+    seen: float = 0.0
+    """The like of `excess` as the tally has it, if that is clear of its noise."""
+    is_far: bool = False
+    """Whether many are seen to be further over it than the tally reaches."""
+
+
 class CapChoice:
     """A search up the levels, and then a noisy tally of the units that its cap scales down."""
 
-    def __init__(self, levels: range, share: BudgetShare, reach: int, tallied: Fraction) -> None:
+    def __init__(
+        self,
+        levels: range,
+        share: BudgetShare,
+        reach: int,
+        tallied: Fraction,
+        *,
+        is_single: bool = False,
+    ) -> None:
         """It takes what it needs of the share, and leaves the `rest`. One level needs nothing.
 
-        `tallied` is the part of the share that a `bias_weight` adds for the tally.
+        `tallied` is the part of the share that a `bias_weight` adds for the tally. A single total
+        has so little noise beside what is cut that more goes to the choice.
         """
         self.levels, self.rest, self.mechanisms, self._reach = levels, share, [], reach
         if len(levels) == 1:
             return
-        own = 1 - tallied
-        searching = own * (Fraction(1, 5) if share.family == "laplace" else Fraction(1, 8))
-        tallying = tallied + own * (
-            Fraction(1, 20) if share.family == "laplace" else Fraction(1, 32)
+        searching, tallying = (
+            (1 - tallied) * part for part in _PARTS[share.family == "laplace", is_single]
         )
+        tallying += tallied
         self._search = Search(part_of(share, searching))
         self._tally = RealNoise.on_vectors(part_of(share, tallying), signed=False, cells=3)
         self.rest = part_of(share, 1 - searching - tallying)
@@ -81,9 +117,61 @@ class CapChoice:
         `noise` is the norm of all the noise that a cap of 1 calls for. Raising the cap pays for as
         long as more units than that are over it.
         """
+        if len(self.levels) == 1:
+            return self.levels[0], []
+        _, cap = self._searched(units, noise)
+        within = sum(count for level, count in units.items() if level <= cap)
+        *kept, close, distant = self._tally.draw([Fraction(within), *self._over(units, cap)])
+        return cap, [self._bound(cap, kept, close, distant, label, norm)]
+
+    def choose_with_tail(
+        self,
+        units: Mapping[int, int],
+        negative: Mapping[int, Fraction] | None,
+        noise: float,
+        label: str,
+        norm: Norm,
+        top: int | None = None,
+    ) -> tuple[int, list[ChosenBound], Tail]:
+        """The same, with the units near the cap tallied apart, by sign if they can be `negative`.
+
+        `top` is the highest level that the released keys allow.
+        """
+        if len(self.levels) == 1:
+            return self.levels[0], [], Tail()
+        found, cap = self._searched(units, noise, top)
+        *kept, close, distant = self._tally.draw(self.tally(units, negative, cap))
+        bound = self._bound(cap, kept, close, distant, label, norm)
+        if cap == self.levels[-1]:
+            return cap, [bound], Tail()
+        # The search stops with about this many units over its level.
+        over = max(noise, self._search.least_threshold) + self._search.scales[1]
+        near = max(sum(kept[1:]) + close + distant, over)
+        excess = pareto_excess(over, pareto_index(over, near, NEAR - cap + found), cap - found)
+        error = self._tally.error(1e-2)
+        # Only with a `bias_weight` is the tally precise enough to say less.
+        excess = min(excess, 2 * _SAFETY * (max(distant, 0) + error) * self._reach)
+        signs = frozenset(sign for sign, n in zip((1, -1), kept[1:], strict=False) if n > error)
+        seen = _SAFETY * distant * self._reach if distant > error else 0.0
+        return cap, [bound], Tail(excess, near, signs, seen, is_far=distant > max(error, close))
+
+    def tally(
+        self, units: Mapping[int, int], negative: Mapping[int, Fraction] | None, cap: int
+    ) -> list[Fraction]:
+        """Far under the cap, near it by sign, and over it. Each unit has a weight of 1 in all."""
+        levels = range(cap - NEAR + 1, cap + 1)
+        under = Fraction(sum(count for level, count in units.items() if level < levels[0]))
+        near = [Fraction(sum(units.get(level, 0) for level in levels))]
+        if negative is not None:
+            part = Fraction(sum(negative.get(level, 0) for level in levels))
+            near = [near[0] - part, part]
+        return [under, *near, *self._over(units, cap)]
+
+    def _searched(
+        self, units: Mapping[int, int], noise: float, top: int | None = None
+    ) -> tuple[int, int]:
+        """The level at which the search stops, and the cap."""
         levels = self.levels
-        if len(levels) == 1:
-            return levels[0], []
         over = sum(count for level, count in units.items() if level > levels[0])
         counts = accumulate((-units.get(level, 0) for level in levels[1:]), initial=over)
         found = levels[self._search.first(list(counts), noise)]
@@ -91,20 +179,23 @@ class CapChoice:
         unseen = max(self._search.least_threshold / noise, 1)
         headroom = min(round(LEVELS_IN_OCTAVE * math.log2(unseen) / _TAIL_INDEX), LEVELS_IN_OCTAVE)
         # A tail that the plan bounds is shorter.
-        cap = found + min(headroom, (levels[-1] - found) // 2)
-        return cap, [self._tallied(units, cap, label, norm)]
+        top = top if top is not None and found <= top else levels[-1]
+        return found, found + min(headroom, (top - found) // 2)
 
-    def _tallied(self, units: Mapping[int, int], cap: int, label: str, norm: Norm) -> ChosenBound:
-        """Each unit has a weight of 1, which one that is over the cap splits by how far it is."""
-        within = near = far = Fraction(0)
+    def _over(self, units: Mapping[int, int], cap: int) -> tuple[Fraction, Fraction]:
+        """A unit that is over the cap splits its weight by how far it is."""
+        close = distant = Fraction(0)
         for level, count in units.items():
-            if level <= cap:
-                within += count
-            else:
+            if level > cap:
                 part = Fraction(min((norm_at(level - cap) - 1) / self._reach, 1))
-                near, far = near + count * (1 - part), far + count * part
-        kept, close, distant = self._tally.draw([within, near, far])
+                close, distant = close + count * (1 - part), distant + count * part
+        return close, distant
+
+    def _bound(
+        self, cap: int, kept: Sequence[float], close: float, distant: float, label: str, norm: Norm
+    ) -> ChosenBound:
         error, most = self._tally.error(), self._reach * norm_at(cap)
+        is_within = is_mostly_within(sum(kept), close + distant, self._tally, len(kept))
         return ChosenBound(
             statistic=label,
             kind=f"L{norm} cap",
@@ -113,13 +204,29 @@ class CapChoice:
             cut_error=math.ceil(error * math.sqrt(2)),
             excess=max(distant, 0) * most,
             excess_error=error * most,
-            reliable=cap == self.levels[-1] or is_mostly_within(kept, close + distant, self._tally),
+            reliable=cap == self.levels[-1] or is_within,
         )
 
 
-def is_mostly_within(within: float, outside: float, noise: RealNoise) -> bool:
-    """A search with too few units stops at once, and leaves none within its bound."""
-    return within > max(outside, noise.error(1e-2))
+def pareto_index(over: float, near: float, levels: int) -> float:
+    """From the units over one level, and over another that is this many lower.
+
+    Too few lie beyond a cap to be measured, so their tail is continued from under it.
+    """
+    return max(math.log(max(near / over, 1)) / math.log(norm_at(levels)), _LEAST_INDEX)
+
+
+def pareto_excess(over: float, index: float, headroom: int) -> float:
+    """In caps, where this many units are over a level that is `headroom` under the cap."""
+    return float(_SAFETY * over * norm_at(-headroom) ** index / (index - 1))
+
+
+def is_mostly_within(within: float, outside: float, noise: RealNoise, terms: int = 1) -> bool:
+    """A search with too few units stops at once, and leaves none within its bound.
+
+    `within` is a sum of this many noisy terms, which is nearer to normal than one is.
+    """
+    return within > max(outside, noise.error(1e-2), 2.8 * noise.deviation * math.sqrt(terms))
 
 
 def count_levels(rows: Statistic, cells: float, norm: Norm) -> range:
@@ -128,8 +235,9 @@ def count_levels(rows: Statistic, cells: float, norm: Norm) -> range:
     return range(level_of(most) + 1)
 
 
-def levels_of(statistic: Capped) -> range:
-    """The caps that may be chosen. They follow from the plan alone."""
+def levels_of(statistic: Capped, groups: int = UNBOUNDED) -> range:
+    """The caps that may be chosen. They follow from the plan alone, and any number of `groups`."""
+    statistic = replace(statistic, most_groups=min(statistic.most_groups, max(groups, 1)))
     if statistic.sums and statistic.clip:
         one_row = level_of(statistic.largest)
         rows = count_levels(statistic, statistic.cells, statistic.norm)

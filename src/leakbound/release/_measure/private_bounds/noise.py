@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Any
+from typing import Any, Literal
 
 from scipy.special import ndtri
 
@@ -19,6 +19,9 @@ from leakbound.release._measure.measurements import SIGNIFICANCE, BudgetShare, L
 from leakbound.release._statistics.chosen import ChosenBound
 from leakbound.release._statistics.scope import Group
 from leakbound.release._statistics.statistics import Exact, Statistic
+
+Verdict = Literal["within", "cut", "unseen"]
+"""Whether most of a value's units are seen to be within its cap, many over it, or neither."""
 
 
 def part_of(share: BudgetShare, fraction: Fraction) -> BudgetShare:
@@ -80,6 +83,17 @@ class RealNoise(Law):
 
 
 @dataclass(frozen=True)
+class Loss:
+    """An allowance for what a cap cut from one value, in the data's own units."""
+
+    below: float = 0.0
+    above: float = 0.0
+    """How far on each side of the capped value the uncapped one may lie."""
+    verdict: Verdict = "within"
+    """Under any other, nothing bounds a side that has an allowance."""
+
+
+@dataclass(frozen=True)
 class Settled:
     """One noisy statistic after its bounds are chosen: `unit` times the output of `noise`."""
 
@@ -88,6 +102,13 @@ class Settled:
     unit: float
     values: Sequence[Any]
     """In the data's own units."""
+    own_units: Sequence[float] = ()
+    """For each value, if they differ."""
+    losses: Sequence[Loss] = ()
+
+    @property
+    def units(self) -> Sequence[float]:
+        return self.own_units or [self.unit] * len(self.values)
 
     def error(self, significance: float = SIGNIFICANCE) -> float:
         return self.unit * self.noise.error(significance)
@@ -105,6 +126,10 @@ class Outcome:
     """Of the range or the bins that it chose."""
     spacing: float = 0.0
     """The most by which a value in that range was rounded down."""
+    caps: Sequence[int] = ()
+    """The level of each cell's cap."""
+    centre: float = 0.0
+    """What it chose to take from each value before they were added up."""
 
 
 class AdaptiveLaw(Law):

@@ -5,15 +5,26 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
+from leakbound._mechanisms.base import Mechanism
 from leakbound._mechanisms.composition import compose
 from leakbound.release._measure.measurements import BudgetShare, Law, Measurement
 from leakbound.release._measure.private_bounds.caps import CapChoice, count_levels, levels_of
+from leakbound.release._measure.private_bounds.cell_caps import CellCaps
+from leakbound.release._measure.private_bounds.centres import LEFT, CentreChoice, Scan, centre_in
+from leakbound.release._measure.private_bounds.losses import (
+    CellCap,
+    judged_as_one,
+    most_lost,
+    signs_of,
+    signs_seen,
+)
 from leakbound.release._measure.private_bounds.noise import (
     AdaptiveLaw,
     AdaptiveMeasurement,
     Outcome,
     RealNoise,
     Settled,
+    part_of,
 )
 from leakbound.release._statistics.capped import (
     WHOLE_CAP,
@@ -30,6 +41,8 @@ from leakbound.release._statistics.statistics import Exact
 
 _USUAL_CELLS = 100
 """What stands in for the number of a unit's cells, where it is larger or not known."""
+_NO_CAP = 2**20
+"""The level of the cap on a count whose bounds are all stated."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,8 +53,8 @@ class CapMeasurement(AdaptiveMeasurement):
     tallied: Fraction = Fraction(0)
     label: str = field(default="", compare=False)
 
-    def choice(self, levels: range, share: BudgetShare) -> CapChoice:
-        return CapChoice(levels, share, self.reach, self.tallied)
+    def choice(self, levels: range, share: BudgetShare, *, is_single: bool = False) -> CapChoice:
+        return CapChoice(levels, share, self.reach, self.tallied, is_single=is_single)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,9 +62,11 @@ class CappedTotal(CapMeasurement):
     statistic: Capped = field(kw_only=False)
     count: "CappedTotal | None" = None
     """The measurement of its `counted_by`, which must be made first."""
+    may_centre: bool = field(default=False, compare=False)
+    """Whether it is only for means, so that any centre can be taken from its values."""
 
     def law(self, share: BudgetShare) -> Law:
-        return _CappedTotalLaw(self, share)
+        return CappedTotalLaw(self, share)
 
 
 def with_norm(statistic: Capped, share: BudgetShare) -> Capped:
@@ -66,7 +81,7 @@ def spread(statistic: Capped) -> float:
     return float(min(statistic.cells, _USUAL_CELLS) ** 0.25) if statistic.norm == 1 else 1.0
 
 
-class _CappedTotalLaw(AdaptiveLaw):
+class CappedTotalLaw(AdaptiveLaw):
     statistic: Capped
     noise: RealNoise
 
@@ -75,41 +90,86 @@ class _CappedTotalLaw(AdaptiveLaw):
         statistic = self.statistic = with_norm(measurement.statistic, share)
         # A count's cap and a stated clip bound the sum between them, with nothing more to choose.
         self._is_implied = bool(measurement.count and statistic.clip)
-        self._choice = measurement.choice(
-            range(1) if self._is_implied else levels_of(statistic), share
-        )
-        low, high = statistic.clip or (-1, 1)
-        is_signed = statistic.sums and not statistic.squared and low < statistic.centre < high
+        levels = range(1) if self._is_implied else levels_of(statistic)
         cells = statistic.scope.size * (statistic.bins.size if statistic.bins else 1)
-        self.noise = RealNoise.on_vectors(self._choice.rest, signed=is_signed, cells=cells)
+        mechanisms: list[Mechanism] = []
+        self._centres = CentreChoice(share) if measurement.may_centre else None
+        if self._centres:
+            share, mechanisms = self._centres.rest, [self._centres.choice.mechanism]
+        self._choice = measurement.choice(levels, share, is_single=cells == 1)
+        rest, mechanisms = self._choice.rest, [*mechanisms, *self._choice.mechanisms]
+        self._cell_caps = None
+        if cells > 1 and len(levels) > 1:
+            self._cell_caps = CellCaps(levels, rest)
+            rest, mechanisms = self._cell_caps.rest, [*mechanisms, *self._cell_caps.mechanisms]
+        self._signs, self._answer = signs_of(statistic), rest
+        self.noise = RealNoise.on_vectors(rest, signed=len(self._signs) > 1, cells=cells)
         self.distribution = self.noise.distribution
-        self.mechanism = compose(*self._choice.mechanisms, self.noise.mechanism)
+        self.mechanism = compose(*mechanisms, self.noise.mechanism)
 
     @property
     def noise_level(self) -> float:
         return self.noise.error() * spread(self.statistic)
 
     def run(
-        self, exact: Exact, groups: Sequence[Group], earlier: Mapping[Measurement, Outcome]
+        self,
+        exact: Exact,
+        groups: Sequence[Group],
+        earlier: Mapping[Measurement, Outcome],
+        scan: Scan | None = None,
     ) -> Outcome:
-        statistic, count, label = self.statistic, self._measurement.count, self._measurement.label
-        levels: LevelTotals = exact[statistic][()]
-        count_cap = earlier[count].cap if count else 0
+        """With no way to `scan` the table again, the values get no centre."""
+        levels: LevelTotals = exact[self.statistic][()]
+        count = earlier[self._measurement.count] if self._measurement.count else None
+        if not (scan and self._centres and (window := self._centres.window(levels))):
+            return self._measured(levels, groups, count, self.noise)
+        # The rounds and the answer share what the answer alone would have cost.
+        centre = centre_in(window, self.statistic, self._answer, scan)
+        centred = replace(self.statistic, centre=centre)
+        noise = RealNoise.on_vectors(part_of(self._answer, LEFT), signed=True, cells=math.inf)
+        outcome = self._measured(scan([centred])[centred][()], groups, count, noise)
+        bounds = [replace(bound, centre=centre) for bound in outcome.bounds]
+        return replace(outcome, bounds=bounds, centre=centre)
+
+    def _measured(
+        self, levels: LevelTotals, groups: Sequence[Group], count: Outcome | None, noise: RealNoise
+    ) -> Outcome:
+        statistic, label = self.statistic, self._measurement.label
         bins: Sequence[int | None] = range(statistic.bins.size) if statistic.bins else [None]
         cells = [(group, at) for group in groups for at in bins]
-        cap, bounds = self._choice.choose(
+        count_cap = count.cap if count else _NO_CAP
+        counted = list(zip(cells, count.caps if count else [count_cap] * len(cells), strict=True))
+        cap, bounds, tail = self._choice.choose_with_tail(
             levels.units_by_level(count_cap),
-            self.noise.deviation
-            * max(len(cells), 1) ** (1 / statistic.norm)
-            / spread(statistic) ** 2,
+            levels.negative_by_level(count_cap) if len(self._signs) > 1 else None,
+            noise.deviation * max(len(cells), 1) ** (1 / statistic.norm) / spread(statistic) ** 2,
             label,
             statistic.norm,
+            top=levels_of(statistic, len(groups))[-1],
         )
-        if self._is_implied:
-            cap = count_cap + level_of(statistic.largest)
-        totals, unit = levels.under(cap, count_cap), norm_at(cap)
-        noisy = self.noise.draw([Fraction(totals.get(cell, 0), WHOLE_CAP) for cell in cells])
-        return Outcome([Settled(label, self.noise, unit, [unit * x for x in noisy])], bounds, cap)
+        if self._cell_caps:
+            own, noisy = self._cell_caps.measure(levels, counted, cap, tail, noise)
+        else:
+            own = [judged_as_one(cap, tail)] * len(cells)
+            if self._is_implied:
+                one_row = level_of(statistic.largest)
+                cap, own = count_cap + one_row, [CellCap(level + one_row) for _, level in counted]
+            exact = (
+                levels.total(x, one.level, n) for (x, n), one in zip(counted, own, strict=True)
+            )
+            noisy = noise.draw([Fraction(total, WHOLE_CAP) for total in exact])
+        caps = [one.level for one in own]
+        units, error, most = list(map(norm_at, caps)), noise.error(), most_lost(statistic, bounds)
+        if any(level != cap for level in caps):
+            bounds = [replace(bound, own_caps=units) for bound in bounds]
+        losses = [
+            one.loss(signs_seen(self._signs, x, error, tail), math.inf if one.level < cap else most)
+            for one, x in zip(own, noisy, strict=True)
+        ]
+        values = [unit * x for unit, x in zip(units, noisy, strict=True)]
+        return Outcome(
+            [Settled(label, noise, norm_at(cap), values, units, losses)], bounds, cap, caps=caps
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,9 +199,11 @@ class _CappedValuesLaw(AdaptiveLaw):
     ) -> Outcome:
         ranks: FirstRanks = exact[self.statistic][()]
         noise = self.noise.deviation * max(len(groups), 1)
-        cap, bounds = self._choice.choose(ranks.units, noise, self._label, 1)
+        cap, bounds, tail = self._choice.choose_with_tail(ranks.units, None, noise, self._label, 1)
         most = math.floor(norm_at(cap))
         counts = ranks.under(most)
         noisy = self.noise.draw([Fraction(counts.get(group, 0), most) for group in groups])
-        settled = Settled(self._label, self.noise, most, [most * x for x in noisy])
+        # The pairs that are cut may all be of one group, and all be values that nobody else has.
+        losses = [judged_as_one(cap, tail).loss({1})] * len(groups)
+        settled = Settled(self._label, self.noise, most, [most * x for x in noisy], losses=losses)
         return Outcome([settled], [replace(bound, high=most) for bound in bounds], cap)
