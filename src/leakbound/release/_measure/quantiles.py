@@ -1,6 +1,7 @@
 """Quantiles by the exponential mechanism, and the median by smooth sensitivity."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -49,6 +50,10 @@ class QuantileMeasurement(Measurement):
         )
 
 
+Steps = Sequence[tuple[int, int]]
+"""A step function on a grid: rising indices from 0, each with the value from there on."""
+
+
 def range_of_each(share: BudgetShare, choices: int) -> float:
     """An epsilon-bounded-range mechanism is zCDP with rho = epsilon^2 / 8."""
     each = share.amount / choices
@@ -69,12 +74,16 @@ class ExponentialMechanism(Law):
         rows: int,
         groups: int = 1,
         both_ways: bool = False,
+        depth: int = 0,
     ) -> None:
-        """Neighbors differ in so many `groups`, each of which gains or loses `rows`, or both."""
+        """Neighbors differ in so many `groups`, each of which gains or loses `rows`, or both.
+
+        Counts that were refined to some `depth` can move a rank by as many rows again for each.
+        """
         self._size, self._levels = size, [checks.as_typed(level) for level in levels]
         epsilon = range_of_each(share, groups * len(levels))
         self._rates = [
-            Fraction(epsilon) / (2 * rows * (1 if both_ways else max(level, 1 - level)))
+            Fraction(epsilon) / (2 * rows * (depth + (1 if both_ways else max(level, 1 - level))))
             for level in self._levels
         ]
         self.mechanism = BoundedRange(epsilon=epsilon, neighbors=share.neighbors).repeated(
@@ -105,21 +114,36 @@ class ExponentialMechanism(Law):
         return chosen
 
     def _choose_in_runs(self, counts: Mapping[int, int]) -> list[int]:
-        """The same draw with no list of the points, since those between two values tie."""
-        points = sorted(counts)
+        return self.choose_levels(counts, dict.fromkeys(range(len(self._levels)), ()))
+
+    def choose_levels(self, counts: Mapping[int, int], floors: Mapping[int, Steps]) -> list[int]:
+        """The same draw with no list of the points, since those between two values tie.
+
+        It is for the levels at these places. Each may have a floor under its loss, which neighbors
+        move by no more than the weight below or above a point.
+        """
+        points = sorted({*counts, *(start for own in floors.values() for start, _ in own)})
         starts = [0, *(start for at in points for start in (at, at + 1))]
         lengths = [end - start for start, end in pairwise([*starts, self._size])]
-        below = [0, *accumulate(counts[at] for at in points)]
+        below = [0, *accumulate(counts.get(at, 0) for at in points)]
         chosen = []
-        for level, rate in zip(self._levels, self._rates, strict=True):
-            top, bottom = level.as_integer_ratio()
+        for at, floor in floors.items():
+            top, bottom = self._levels[at].as_integer_ratio()
             gaps = [count * bottom - below[-1] * top for count in below]
             losses = [0] * len(starts)
             losses[::2] = map(abs, gaps)
             losses[1::2] = [max(before, -after, 0) for before, after in pairwise(gaps)]
-            run, place = choose_in_runs(lengths, losses, rate / bottom)
+            for (start, least), (end, _) in pairwise([*floor, (self._size, 0)]):
+                if scaled := least * max(top, bottom - top):
+                    runs = slice(bisect_left(starts, start), bisect_left(starts, end))
+                    losses[runs] = [max(loss, scaled) for loss in losses[runs]]
+            run, place = choose_in_runs(lengths, losses, self._rates[at] / bottom)
             chosen.append(starts[run] + place)
         return chosen
+
+    def scale_at(self, at: int) -> float:
+        """Of the level at this place, in rows."""
+        return float(1 / self._rates[at])
 
     def error(self, significance: float = SIGNIFICANCE) -> float:
         """In rows. It holds for all levels at once, and so still after they are sorted."""

@@ -31,6 +31,7 @@ from leakbound.release._synthetic.domain import Domain, by_level, domain_of
 from leakbound.release._synthetic.model import SyntheticModel
 from leakbound.release._synthetic.search import Forecast, GrowingModel
 from leakbound.release._synthetic.statistic import ROW_BOUNDS, ExactMarginals, Marginals
+from leakbound.release._synthetic.tails import with_tail
 from leakbound.release._synthetic.variables import Numbers, Variable
 from leakbound.release._synthetic.within_bins import with_parts
 
@@ -163,6 +164,9 @@ class SynthesisLaw(Law):
         self._grow(search, tables, rows)
         codes = [np.bincount(own[own >= 0]).tolist() for own in places]
         shaped = self._shaped(settled, counts, domains, places)
+        for at, one in enumerate(variables):
+            if isinstance(one, Numbers) and one.tail:
+                shaped[at] = with_tail(shaped[at], search.model.marginal((at,)), one.tail)
         return Synthesis(SyntheticModel.of(shaped, search), rows, cut, codes)
 
     def _shaped(

@@ -7,12 +7,12 @@ from typing import ClassVar
 
 from leakbound._core import checks
 from leakbound._core.errors import BadArgument, BadValue
-from leakbound.release._measure.private_bounds.ranks import CappedQuantiles
+from leakbound.release._measure.private_bounds.ranks import CappedQuantiles, UnclippedQuantiles
 from leakbound.release._measure.quantiles import QuantileMeasurement, SmoothMeasurement
 from leakbound.release._queries.base import ClippedQuery, Labels, Measured, Part
 from leakbound.release._results.answer import Row
 from leakbound.release._statistics.capped import Capped
-from leakbound.release._statistics.chosen import TOO_LARGE
+from leakbound.release._statistics.chosen import TOO_FEW, TOO_LARGE
 from leakbound.release._statistics.quantization import Grid, Points, decimal_step
 from leakbound.release._statistics.statistics import Bins, Statistic
 
@@ -23,6 +23,9 @@ _LEAST_LEVEL = 1e-100
 _IF_EMPTY = (
     "With few values or none, a quantile is a random point of its range. Only a count or mean with "
     "the same by and where can show that there are enough."
+)
+_IF_FEW = (
+    "A level has no value if too few lie in its group or beyond it. State a clip, or raise the cost."
 )
 
 
@@ -50,7 +53,8 @@ class _GridQuery(ClippedQuery):
         grid = self._grid()
         if (step := grid.step) is None:
             return [
-                f"Values are rounded down to {Points.digits} significant digits, within \u00b11e19."
+                "Values are rounded down to 5 significant digits, or to as many as 14 where enough "
+                "of them lie close together, within \u00b11e19."
             ]
         if self.clip:
             return [f"Values are rounded to steps of {float(step):g}."]
@@ -66,11 +70,13 @@ class Quantiles(_GridQuery, kind="quantiles"):
 
     Args:
         column: The column of numbers.
-        clip: The public range (low, high) to which values are clipped. None is needed.
+        clip: The public range (low, high) to which values are clipped. Without it, a level that
+            a group has too few values to determine has no value.
         default: What stands in for a missing value, which is otherwise dropped.
         levels: The probabilities of the quantiles; by default the median's.
         resolution: The spacing of the grid to which values are rounded. By default a round number
-            that cuts `clip` into at most 2,000 steps, or with no `clip` five significant digits.
+            that cuts `clip` into at most 2,000 steps, or with no `clip` as many significant digits
+            as the values need, from 5 to 14.
         name: Its name in the result.
         where: A filter on the rows, as in `Query`.
         by: For each column to group by, its public keys or "private".
@@ -99,28 +105,32 @@ class Quantiles(_GridQuery, kind="quantiles"):
 
     def _parts(self, rows: Statistic) -> list[Part]:
         grid, levels = self._grid(), tuple(self.levels)
-        if rows.is_bounded:
+        if rows.is_bounded and self.clip:
             return [Part("rank", QuantileMeasurement(Bins(**vars(rows), bins=grid), levels))]
         capped = Capped(**vars(rows), bins=grid)
         return [Part("rank", CappedQuantiles(capped, levels=levels, **self._tally()))]
 
     def _answer(self, groups: Sequence[Labels], measured: Sequence[Measured]) -> Iterator[Row]:
         grid, (own,) = self._grid(), measured
-        values = own.outcome.statistics[0].values if own.outcome else own.values
-        error = math.ceil(own.outcome.statistics[0].error() if own.outcome else own.law.error())
+        values = own.outcome.statistics[-1].values if own.outcome else own.values
+        error = own.outcome.statistics[-1].error() if own.outcome else own.law.error()
+        if isinstance(own.outcome, UnclippedQuantiles):
+            grid, error = own.outcome.grid, own.outcome.rank_error
         for keys, chosen in zip(groups, values, strict=True):
             for level, index in zip(self.levels, chosen, strict=True):
                 # Whatever lies beyond the grid is counted at its end.
                 is_cut = not self.clip and index in (0, grid.size - 1)
+                caution = TOO_FEW if index is None else TOO_LARGE if is_cut else None
                 yield Row(
                     keys={**keys, "quantile": level},
-                    value=grid.point(index),
-                    rank_error=error,
-                    caution=TOO_LARGE if is_cut else None,
+                    value=None if caution else grid.point(index),
+                    rank_error=math.ceil(error),
+                    caution=caution,
                 )
 
     def _notes(self) -> list[str]:
-        return [*super()._notes(), "The rank error counts rows by their rounded values.", _IF_EMPTY]
+        rounded = "The rank error counts rows by their rounded values."
+        return [*super()._notes(), rounded, _IF_EMPTY if self.clip else _IF_FEW]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -159,4 +159,4 @@ def _chooser(variable: Variable, rows: Statistic) -> Measurement:
         keys = (Key(variable.column, None),)
         return unit_counts(replace(rows.scope, keys=keys, max_groups=rows.max_rows))
     values = Capped(rows.scope, rows.max_rows, Value(variable.column, None), bins=Points())
-    return Ranged(values, bins=variable.bins)
+    return Ranged(values, bins=variable.bins, for_copy=True)

@@ -49,6 +49,18 @@ class Categories:
         return 1 + (self.most if self.cells is None else len(self.cells))
 
 
+@dataclass(frozen=True)
+class Tail:
+    """Of a skewed column, from the release that chose its range."""
+
+    side: int
+    """1 if it is at the top, or -1."""
+    mean: float
+    """Of the whole column."""
+    deviation: float
+    """Of that mean's noise."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Numbers:
     """A cell's code is its bin, once it is clipped. The last two are for 0 and for a missing cell.
@@ -64,6 +76,7 @@ class Numbers:
     """Whether the copy has whole numbers, or None if a noisy count is to say."""
     missing: bool | None
     is_chosen: bool = False
+    tail: Tail | None = None
 
     @property
     def is_settled(self) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 
 from leakbound._data.grammar import EPOCH
 from leakbound.release._measure.measurements import SIGNIFICANCE, Law, Measurement
+from leakbound.release._measure.private_bounds.ranges import ChosenDomain
 from leakbound.release._measure.synthesis import (
     CHOICE,
     PARTS,
@@ -22,7 +23,7 @@ from leakbound.release._results.answer import LIKE_EMPTY, Answer, Noise, Row
 from leakbound.release._statistics.chosen import ChosenBound
 from leakbound.release._statistics.scope import UNBOUNDED, Group, Scope
 from leakbound.release._synthetic.domain import labels_of
-from leakbound.release._synthetic.variables import DAYS, Categories, Numbers, Variable
+from leakbound.release._synthetic.variables import DAYS, Categories, Numbers, Tail, Variable
 
 _ON_THE_COPY = (
     "The values are each column's noisy counts. To draw rows, use the answer's synthesize, or give "
@@ -50,8 +51,9 @@ def settled_variables(
             labels, cells = tuple(label for label, _ in keys), tuple(cell for _, cell in keys)
             variables[at] = replace(variable, cells=cells, labels=labels)
         else:
-            assert found.outcome
-            variables[at] = replace(variable, edges=tuple(found.outcome.edges), is_chosen=True)
+            assert isinstance(own := found.outcome, ChosenDomain)
+            tail = Tail(own.skew, own.mean, own.deviation) if own.skew else None
+            variables[at] = replace(variable, edges=tuple(own.edges), is_chosen=True, tail=tail)
     return variables
 
 
@@ -168,7 +170,7 @@ def _on_domains(
             bound = found.outcome.bounds[-1]
             low, high = (_end(variable, end or 0) for end in (bound.low, bound.high))
             if bound.reliable:
-                clipped = f" About {bound.cut:,} of its values were clipped, which biases its mean."
+                clipped = f" About {bound.cut:,} of its values lie beyond, and join its end bins."
                 is_cut = (bound.cut or 0) > (bound.cut_error or 0)
                 yield f"The range chosen for {name} is {low} to {high}.{clipped if is_cut else ''}"
             else:

@@ -1,86 +1,103 @@
 """Find a grid that is fine enough for values which lie close together, far from 0.
 
 One fine grid would bring back a cell for nearly every row. So the finer grids are counted modulo a
-window, which spans ten cells of the grid before. If nearly all values are within a few cells of one
-grid, their place there says which window of the next one is meant.
+window, which spans 100 cells of the grid before, and they only say where a cell's values lie in it.
 """
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from fractions import Fraction
-from itertools import pairwise
+from bisect import bisect_left
+from collections.abc import Callable, Mapping, Sequence
 
-from leakbound._mechanisms.basic.bounded_range import BoundedRange
-from leakbound._mechanisms.composition import compose
-from leakbound._noise.selection import choose_in_runs
 from leakbound.release._measure.measurements import BudgetShare
 from leakbound.release._measure.private_bounds.caps import Search
-from leakbound.release._measure.private_bounds.noise import part_of
-from leakbound.release._measure.quantiles import range_of_each
 from leakbound.release._statistics.capped import WHOLE_CAP
 from leakbound.release._statistics.quantization import Points
 
-WINDOW = 10**4
+WINDOW = 10**5
 GRIDS = (Points(), *(Points(digits=digits, window=WINDOW) for digits in (8, 11, 14)))
-_FEW = 4
-"""Cells. Wherever so many of them hold the values, the next window holds them too."""
+_PARTS = 1000
+"""Of a cell, on the next grid."""
 
 Counts = Mapping[int, int]
+Scans = Sequence[Counts]
+"""One group's counts on each grid."""
 
 
-@dataclass(frozen=True)
-class View:
-    """The points of a grid from `start` on, of which there are `size`."""
-
-    grid: Points
-    start: int
-    size: int
-
-    def placed(self, counts: Counts) -> dict[int, int]:
-        """By their index on the whole grid. One from beyond the window lands somewhere in it."""
-        return {self.start + (at - self.start) % self.size: n for at, n in counts.items()}
+def links_of(share: BudgetShare) -> int:
+    """A replacement is a removal and an addition."""
+    return 2 if share.neighbors.relation == "replace" else 1
 
 
 class Zoom:
+    """A search for the first grid whose cells are not crowded with values that it has to round."""
+
     def __init__(self, share: BudgetShare) -> None:
-        half = part_of(share, Fraction(1, 2))
-        self._links = 2 if share.neighbors.relation == "replace" else 1
-        self._search, self._range = Search(half, self._links), range_of_each(half, 1)
-        places = BoundedRange(epsilon=self._range, neighbors=share.neighbors)
-        self.mechanism = compose(self._search.mechanism, places)
+        # A unit raises what is crowded and what is exact, which pull opposite ways.
+        self._search = Search(share, 2 * links_of(share))
+        self.mechanism = self._search.mechanism
 
-    def views(self, pooled: Sequence[Counts]) -> list[View]:
-        """From the counts on each grid: a view of each, up to the first that spreads the values."""
-        crowds = [_crowds(counts, grid) for counts, grid in zip(pooled, GRIDS, strict=True)]
-        outside = [
-            (sum(counts.values()) - max(own.values(), default=0)) // WHOLE_CAP
-            for counts, own in zip(pooled, crowds, strict=True)
+    def depth(self, groups: Sequence[Scans], room: Callable[[int, int], int | None]) -> int:
+        """`room` is the weight that a cell may hold, by group and depth. It must be public.
+
+        It is None for a group that could not make use of the next grid.
+        """
+        totals = [
+            sum(
+                crowding(scans, depth, most)
+                for at, scans in enumerate(groups)
+                if (most := room(at, depth)) is not None
+            )
+            for depth in range(len(GRIDS) - 1)
         ]
-        depth = self._search.first_above(outside)
-        views = [View(GRIDS[0], 0, GRIDS[0].size)]
-        for own, (grid, finer) in zip(crowds[:depth], pairwise(GRIDS), strict=False):
-            # No choice depends on another, so their ranges add up to that of one.
-            rate = Fraction(self._range) / (depth * self._links * WHOLE_CAP)
-            (first,) = views[-1].placed({_densest(own, grid.window or grid.size, rate): 0})
-            middle = finer.first_from(grid.exact(first + _FEW // 2))
-            views.append(View(finer, middle - WINDOW // 2, WINDOW))
-        return views
+        return self._search.first([*(-(-total // WHOLE_CAP) for total in totals), 0])
 
 
-def _crowds(counts: Counts, grid: Points) -> Counter[int]:
-    """The count in the few cells from each one on."""
-    size, crowds = grid.window or grid.size, Counter[int]()
-    for at, count in counts.items():
-        for back in range(_FEW if grid.window else min(_FEW, at + 1)):
-            crowds[(at - back) % size] += count
-    return crowds
+def crowding(scans: Scans, depth: int, room: int) -> int:
+    """The weight for which cells have no room, less that which is on their own points."""
+    grid, finer = GRIDS[depth], GRIDS[depth + 1]
+    zero, finer_zero = grid.zero % (grid.window or grid.size), finer.zero % WINDOW
+    over = sum(n - room for at, n in scans[depth].items() if n > room and at != zero)
+    # A point's index on the next grid ends in 000 if it is negative, and in 002 if positive.
+    exact = sum(n for at, n in scans[depth + 1].items() if at % _PARTS < 3 and at != finer_zero)
+    return max(over - exact, 0)
 
 
-def _densest(crowds: Counts, size: int, rate: Fraction) -> int:
-    """The exponential mechanism on counts, which a new unit can only raise."""
-    starts = [0, *(start for at in sorted(crowds) for start in (at, at + 1))]
-    lengths = [end - start for start, end in pairwise([*starts, size])]
-    losses = [-crowds[start] if at % 2 else 0 for at, start in enumerate(starts)]
-    run, place = choose_in_runs(lengths, losses, rate)
-    return starts[run] + place
+def refined(scans: Scans, depth: int) -> Counts:
+    """Counts on the whole grid of this depth. No value leaves its cell of the first grid.
+
+    A cell is filled from its low end with the finer counts, which may include those of other cells.
+    So more weight in any one scan raises each cumulative count, by at most that weight.
+    """
+    counts = scans[0]
+    for own in range(depth):
+        found, finer = scans[own + 1], dict[int, int]()
+        places = sorted(found)
+        # A cell may wrap around the end of the window.
+        places += [at + WINDOW for at in places[:_PARTS]]
+        for cell, left in counts.items():
+            start = _first_part(cell, own)
+            last = min(_first_part(cell + 1, own), GRIDS[own + 1].size) - 1
+            base = start - start % WINDOW
+            at = bisect_left(places, start - base)
+            while left and at < len(places) and base + places[at] < last:
+                finer[base + places[at]] = taken = min(found[places[at] % WINDOW], left)
+                left, at = left - taken, at + 1
+            if left:
+                finer[last] = left
+        counts = finer
+    return counts
+
+
+def _first_part(cell: int, depth: int) -> int:
+    """The index of its point on the next grid."""
+    away, zero = cell - GRIDS[depth].zero, GRIDS[depth + 1].zero
+    parts = (abs(away) - 1) * _PARTS + 1 if away else 0
+    return zero + parts if away > 0 else zero - parts
+
+
+def around(scans: Scans, depth: int, middle: int) -> Counts:
+    """One scan, by the index on its whole grid. A value beyond the window lands somewhere in it."""
+    if not depth:
+        return scans[0]
+    start = middle - WINDOW // 2
+    placed = ((start + (at - start) % WINDOW, n) for at, n in scans[depth].items())
+    return {at: n for at, n in placed if 0 <= at < GRIDS[depth].size}
