@@ -1,8 +1,8 @@
 """Quantiles by the exponential mechanism, and the median by smooth sensitivity."""
 
 import math
-from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import accumulate, pairwise
@@ -17,7 +17,7 @@ from leakbound._mechanisms.basic.declared import Declared
 from leakbound._noise.cauchy import rounded_cauchy
 from leakbound._noise.discrete import choose
 from leakbound._noise.selection import choose_in_runs
-from leakbound._noise.uniform import exp_between, integers_below
+from leakbound._noise.uniform import Integers, exp_between, integers_below
 from leakbound._numerics.bounds import enclose, enclose_root
 from leakbound.release._measure.measurements import SIGNIFICANCE, BudgetShare, Law, Measurement
 from leakbound.release._measure.smooth_sensitivity import leading_gaps
@@ -50,8 +50,8 @@ class QuantileMeasurement(Measurement):
         )
 
 
-Steps = Sequence[tuple[int, int]]
-"""A step function on a grid: rising indices from 0, each with the value from there on."""
+Floors = Sequence[tuple[int, int, int]]
+"""Each is a start, a stop, and the least loss of the points between them."""
 
 
 def range_of_each(share: BudgetShare, choices: int) -> float:
@@ -75,11 +75,15 @@ class ExponentialMechanism(Law):
         groups: int = 1,
         both_ways: bool = False,
         depth: int = 0,
+        measure: Callable[[Any], Integers] | None = None,
     ) -> None:
         """Neighbors differ in so many `groups`, each of which gains or loses `rows`, or both.
 
         Counts that were refined to some `depth` can move a rank by as many rows again for each.
+        `measure` gives the base measure below each index, which is at least 1 for each point.
         """
+        self._measure = measure or (lambda indices: indices)
+        self.mass = int(self._measure(np.array([size]))[0])
         self._size, self._levels = size, [checks.as_typed(level) for level in levels]
         epsilon = range_of_each(share, groups * len(levels))
         self._rates = [
@@ -116,15 +120,17 @@ class ExponentialMechanism(Law):
     def _choose_in_runs(self, counts: Mapping[int, int]) -> list[int]:
         return self.choose_levels(counts, dict.fromkeys(range(len(self._levels)), ()))
 
-    def choose_levels(self, counts: Mapping[int, int], floors: Mapping[int, Steps]) -> list[int]:
+    def choose_levels(self, counts: Mapping[int, int], floors: Mapping[int, Floors]) -> list[int]:
         """The same draw with no list of the points, since those between two values tie.
 
         It is for the levels at these places. Each may have a floor under its loss, which neighbors
         move by no more than the weight below or above a point.
         """
-        points = sorted({*counts, *(start for own in floors.values() for start, _ in own)})
+        ends = {end for own in floors.values() for one in own for end in one[:2]}
+        points = sorted({*counts, *ends} - {self._size})
         starts = [0, *(start for at in points for start in (at, at + 1))]
-        lengths = [end - start for start, end in pairwise([*starts, self._size])]
+        masses = self._measure(np.array([*starts, self._size])).tolist()
+        lengths = [end - start for start, end in pairwise(masses)]
         below = [0, *accumulate(counts.get(at, 0) for at in points)]
         chosen = []
         for at, floor in floors.items():
@@ -133,13 +139,18 @@ class ExponentialMechanism(Law):
             losses = [0] * len(starts)
             losses[::2] = map(abs, gaps)
             losses[1::2] = [max(before, -after, 0) for before, after in pairwise(gaps)]
-            for (start, least), (end, _) in pairwise([*floor, (self._size, 0)]):
+            for start, end, least in floor:
                 if scaled := least * max(top, bottom - top):
                     runs = slice(bisect_left(starts, start), bisect_left(starts, end))
                     losses[runs] = [max(loss, scaled) for loss in losses[runs]]
             run, place = choose_in_runs(lengths, losses, self._rates[at] / bottom)
-            chosen.append(starts[run] + place)
+            chosen.append(self._point_at(masses[run] + place, starts[run], lengths[run]))
         return chosen
+
+    def _point_at(self, mass: int, start: int, most: int) -> int:
+        """The last that has at most this base measure below it, of so many from the start."""
+        points = range(start, min(start + most, self._size))
+        return points[bisect_right(points, mass, key=lambda at: self._measure(np.int64(at))) - 1]
 
     def scale_at(self, at: int) -> float:
         """Of the level at this place, in rows."""
@@ -147,7 +158,7 @@ class ExponentialMechanism(Law):
 
     def error(self, significance: float = SIGNIFICANCE) -> float:
         """In rows. It holds for all levels at once, and so still after they are sorted."""
-        return (self.scale or 0) * math.log(self._size * len(self._levels) / significance)
+        return (self.scale or 0) * math.log(self.mass * len(self._levels) / significance)
 
 
 @dataclass(frozen=True)

@@ -128,8 +128,8 @@ class Synthetic(Query, kind="synthetic"):
                 f"has {rows.scope.unit.name!r}, which identifies the privacy unit; leave it out",
             )
         choosers = {at: _chooser(x, rows) for at, x in enumerate(variables) if not x.is_settled}
-        # A range takes several steps to find.
-        weights = {at: 2 if isinstance(one, Ranged) else 1 for at, one in choosers.items()}
+        # A range takes several steps to find, and comes with the column's mean.
+        weights = {at: 3 if isinstance(one, Ranged) else 1 for at, one in choosers.items()}
         each = min(_ON_KEYS, _ON_DOMAINS / max(sum(weights.values()), 1))
         parts = [
             Part(f"domain of {variables[at].column.name}", one, each * weights[at])

@@ -55,8 +55,10 @@ class Tail:
 
     side: int
     """1 if it is at the top, or -1."""
+    centre: float
+    radius: float
     mean: float
-    """Of the whole column."""
+    """Of the whole column, clipped to that radius about its median."""
     deviation: float
     """Of that mean's noise."""
 

@@ -10,19 +10,31 @@ from bisect import bisect_right
 from collections.abc import Mapping
 from itertools import accumulate
 
+from leakbound.release._measure.quantiles import Floors
 from leakbound.release._statistics.quantization import Points
 
-_REACH = 4
-"""Enough for a Pareto tail of index 1 to lose little, while a bounded one is overshot by little."""
+_FENCES = ((2, 3), (1, 30))
+"""For each, what the loss is divided by, and that multiple. The near one lets an exponential tail
+through, and the far one rules out the rest of the grid."""
 
 
-def fence(
-    counts: Mapping[int, int], grid: Points, outer: int, inner: int, side: int
-) -> list[tuple[int, int]]:
-    """The loss from each of these indices on, in rising order from 0. The most is `outer`.
+def fences(counts: Mapping[int, int], grid: Points, loss: int, size: int, side: int) -> Floors:
+    """Far points get this `loss`. `size` is about the whole weight, and must be public.
 
-    The two values start with these weights beyond them. `side` is 1 for the top, -1 for the bottom.
+    `side` is 1 for the top, and -1 for the bottom.
     """
+    floors: list[tuple[int, int, int]] = []
+    for divisor, reach in _FENCES:
+        outer = loss // divisor
+        inner = max(min(2 * outer, size - outer), outer)
+        floors += _fence(counts, grid, outer, inner, reach, side)
+    return floors
+
+
+def _fence(
+    counts: Mapping[int, int], grid: Points, outer: int, inner: int, reach: int, side: int
+) -> Floors:
+    """Its two values start with these weights beyond them."""
     points = sorted(counts, reverse=side > 0)
     beyond = list(accumulate(counts[at] for at in points))
     near = beyond[: bisect_right(beyond, inner + outer)]
@@ -35,12 +47,10 @@ def fence(
         if second < len(points):
             high, low = (side * grid.point(points[at]) for at in (first, second))
             # In this form it is monotone in each of them, whatever the round-off.
-            limit = max((1 + _REACH) * high - _REACH * low, high)
+            limit = max((1 + reach) * high - reach * low, high)
         steps.append((start, move))
         start = bisect_right(range(grid.size), limit, start, key=grid.point)
     steps.append((start, outer))
     ends = [start for start, _ in steps[1:]] + [grid.size]
     runs = [(start, end, loss) for (start, loss), end in zip(steps, ends, strict=True) if start < end]
-    if side > 0:
-        return [(start, loss) for start, _, loss in runs]
-    return [(grid.size - end, loss) for _, end, loss in reversed(runs)]
+    return runs if side > 0 else [(grid.size - y, grid.size - x, loss) for x, y, loss in runs]

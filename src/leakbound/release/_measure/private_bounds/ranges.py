@@ -14,7 +14,7 @@ from itertools import accumulate
 
 from leakbound._mechanisms.base import Mechanism
 from leakbound._mechanisms.composition import compose
-from leakbound.release._measure.measurements import BudgetShare, Law, Measurement
+from leakbound.release._measure.measurements import SIGNIFICANCE, BudgetShare, Law, Measurement
 from leakbound.release._measure.private_bounds.caps import Search, is_mostly_within, levels_of
 from leakbound.release._measure.private_bounds.noise import (
     AdaptiveLaw,
@@ -39,6 +39,7 @@ from leakbound.release._statistics.chosen import ChosenBound
 from leakbound.release._statistics.quantization import Points, decimal_step
 from leakbound.release._statistics.scope import Group
 from leakbound.release._statistics.statistics import Exact, Statistic
+from leakbound.release._synthetic.variables import Tail
 
 STEPS = 2**30
 """The integer that stands for a range's radius."""
@@ -48,8 +49,8 @@ _PARTS = 64
 """Of a cap, for each search. Counts are rounded to these, which costs each search two of them."""
 _ENOUGH_POINTS = 80
 """Across a range. With fewer, the next grid's window holds it all."""
-_MEAN_REACH = 4
-"""How many times as far out as its range the values count in a synthetic column's mean."""
+_MEAN_REACH = 5, 12
+"""The least and most times as far out as its range that a value counts in a copy's mean."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class RangeLaw(AdaptiveLaw):
         self._sizes = RealNoise.on_vectors(self._part(5), signed=False, cells=groups)
         self._zoom = Zoom(self._part(7))
         self._medians = [
-            weighted_ranks(grid.size, [0.5], self._part(14), depth)
+            weighted_ranks(grid, [0.5], self._part(14), depth)
             for depth, grid in enumerate(GRIDS)
         ]
 
@@ -99,6 +100,11 @@ class RangeLaw(AdaptiveLaw):
         return Search(share, (links_of(share) * (1 + 2 * depth) * _PARTS + 2) * searches)
 
     @property
+    def _unseen(self) -> float:
+        """About the weight, in caps, that a search leaves beyond a range."""
+        return self._search(1, 0).least_threshold / _PARTS
+
+    @property
     def statistics(self) -> Sequence[Statistic]:
         return [replace(self.statistic, bins=grid) for grid in GRIDS]
 
@@ -112,6 +118,8 @@ class RangeLaw(AdaptiveLaw):
         self, exact: Exact, groups: Sequence[Group], cells: int = 1
     ) -> tuple[int, list[ChosenBound], list[Scans]]:
         noise = self.noise.deviation * math.sqrt(max(len(groups), 1) * cells)
+        # A higher cap also hides more values from the search for a range.
+        noise = max(noise, self._unseen)
         units = exact[self.statistics[0]][()].units_by_level()
         cap, bounds = self._choice.choose(units, noise, "rows", 1)
         found = [exact[one][()].by_bin(cap) for one in self.statistics]
@@ -126,8 +134,8 @@ class RangeLaw(AdaptiveLaw):
         return sizes, self._zoom.depth(groups, room)
 
     def _is_enough(self, size: float, depth: int) -> bool:
-        """For the median to lie among the values."""
-        return size * WHOLE_CAP >= 2 * self._medians[depth].error()
+        """For the median to lie among the values, which crowd a cell of the grid before."""
+        return size * WHOLE_CAP >= 2 * self._medians[depth].error(SIGNIFICANCE * (1000 if depth else 1))
 
     def _located(self, groups: Sequence[Scans], depth: int, sides: int) -> Iterator[Located]:
         """With one of `sides`, the range is symmetric."""
@@ -203,11 +211,8 @@ class ChosenBins(Outcome):
 
 @dataclass(frozen=True, kw_only=True)
 class ChosenDomain(Outcome):
-    mean: float
-    deviation: float
-    """Of the mean's noise."""
-    skew: int
-    """1 if the range reaches much further above the median than below, -1 the other way, or 0."""
+    tail: Tail | None
+    """None unless the range reaches much further on one side of the median."""
 
 
 class _BinsLaw(RangeLaw):
@@ -311,19 +316,23 @@ class _DomainLaw(_BinsLaw):
         (found, edges, size, is_enough), rows = self._range(scans), norm_at(cap)
         (cut,) = self._tally.draw([Fraction(_binned(scans, found.depth, edges)[0][-1], WHOLE_CAP)])
         error, grid = self._tally.error(), GRIDS[found.depth]
-        radius = _MEAN_REACH * max(found.down, found.up)
+        # The more of the column the search leaves out, the further its tail reaches beyond.
+        left_out = self._unseen / max(size, 1)
+        reach = min(max(math.sqrt(left_out * 1000), _MEAN_REACH[0]), _MEAN_REACH[1])
+        radius = reach * max(found.down, found.up)
         counts = around(scans[0], found.depth, index_of(grid, found.centre))
         total = sum(n * x for x, n in in_steps(counts, grid, found.centre, radius))
         (noisy,) = self.noise.draw([Fraction(total, WHOLE_CAP * STEPS)])
         reliable = is_enough and cut - error < size / 2
+        side, each = (found.up > 2 * found.down) - (found.down > 2 * found.up), radius / max(size, 1)
+        mean = found.centre + each * noisy
+        tail = Tail(side, found.centre, radius, mean, each * self.noise.deviation)
         return ChosenDomain(
             [Settled("centred sum", self.noise, rows * radius, [rows * radius * noisy])],
             [*bounds, _bound(edges, cut * rows, error * rows, reliable)],
             cap,
             list(map(float, edges)),
-            mean=found.centre + radius * noisy / max(size, 1),
-            deviation=radius * self.noise.deviation / max(size, 1),
-            skew=(found.up > 3 * found.down) - (found.down > 3 * found.up) if reliable else 0,
+            tail=tail if side and reliable else None,
         )
 
 

@@ -4,11 +4,15 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from functools import partial
+
+import numpy as np
 
 from leakbound._mechanisms.composition import compose
+from leakbound._noise.uniform import Integers
 from leakbound.release._measure.measurements import BudgetShare, Law, Measurement
 from leakbound.release._measure.private_bounds.caps import levels_of
-from leakbound.release._measure.private_bounds.fences import fence
+from leakbound.release._measure.private_bounds.fences import fences
 from leakbound.release._measure.private_bounds.noise import (
     AdaptiveLaw,
     Outcome,
@@ -18,10 +22,10 @@ from leakbound.release._measure.private_bounds.noise import (
 )
 from leakbound.release._measure.private_bounds.totals import CapMeasurement
 from leakbound.release._measure.private_bounds.zoom import GRIDS, Counts, Zoom, links_of, refined
-from leakbound.release._measure.quantiles import ExponentialMechanism, Steps
+from leakbound.release._measure.quantiles import ExponentialMechanism, Floors
 from leakbound.release._statistics.capped import WHOLE_CAP, Capped, LevelTotals, norm_at
 from leakbound.release._statistics.chosen import ChosenBound
-from leakbound.release._statistics.quantization import Points
+from leakbound.release._statistics.quantization import Edges, Grid, Points
 from leakbound.release._statistics.scope import Group
 from leakbound.release._statistics.statistics import Exact, Statistic
 
@@ -31,17 +35,36 @@ _LEAST_BEYOND = 2
 """In scales of the rank's noise. With fewer values beyond it, a level is lost in that noise."""
 _ROOM = 4
 """In scales too. A cell that holds fewer values is not worth dividing."""
+_FAVOR = 5
+
+
+def round_measure(grid: Points, indices: Integers) -> Integers:
+    """The base measure below each index. Each zero that a point ends in, up to four, favors it.
+
+    Otherwise a value that many rows share would be outweighed by the empty points beside it.
+    """
+    away = indices - grid.zero
+    # Negative points are at -1 - n and positive ones at 1 + n, where n ends in as many zeros.
+    negatives, positives = np.maximum(-away, 0), np.maximum(away - 1, 0)
+    total: Integers = (away > 0) * _FAVOR**4
+    for zeros in range(5):
+        every, more = 10**zeros, _FAVOR**zeros - (_FAVOR ** (zeros - 1) if zeros else 0)
+        count = -(-grid.zero // every) + -negatives // every - -positives // every
+        total = total + more * count
+    return total
 
 
 def weighted_ranks(
-    size: int, levels: Sequence[float], share: BudgetShare, depth: int = 0
+    grid: Grid | Edges | Points, levels: Sequence[float], share: BudgetShare, depth: int = 0
 ) -> ExponentialMechanism:
     """For counts to which a unit adds at most `WHOLE_CAP`, over all groups and bins.
 
     The ranges of the privacy loss in a unit's groups add up to that of one group with all its rows.
     A replacement is a removal and an addition, each with half the range.
     """
-    return ExponentialMechanism(size, levels, share, rows=links_of(share) * WHOLE_CAP, depth=depth)
+    measure = partial(round_measure, grid) if isinstance(grid, Points) and not grid.step else None
+    rows = links_of(share) * WHOLE_CAP
+    return ExponentialMechanism(grid.size, levels, share, rows=rows, depth=depth, measure=measure)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +92,7 @@ class _CappedQuantilesLaw(AdaptiveLaw):
         self.statistic, bins = measurement.statistic, measurement.statistic.bins
         assert bins
         self._choice = measurement.choice(levels_of(measurement.statistic), share)
-        self.noise = weighted_ranks(bins.size, measurement.levels, self._choice.rest)
+        self.noise = weighted_ranks(bins, measurement.levels, self._choice.rest)
         self.mechanism = compose(*self._choice.mechanisms, self.noise.mechanism)
 
     def forecast(self, label: str) -> str:
@@ -84,9 +107,10 @@ class _CappedQuantilesLaw(AdaptiveLaw):
         chosen = self.noise.draw([counts.get(group, {}) for group in groups])
         return Outcome([Settled("rank", self.noise, norm_at(cap) / WHOLE_CAP, chosen)], bounds, cap)
 
-    def _cap(self, exact: Exact, groups: int) -> tuple[int, list[ChosenBound]]:
+    def _cap(self, exact: Exact, scales: float) -> tuple[int, list[ChosenBound]]:
+        """All the noise that the cap calls for is so many `scales` of the rank's."""
         levels: LevelTotals = exact[self.statistic][()]
-        noise = (self.noise.scale or 0) / WHOLE_CAP * max(groups, 1)
+        noise = (self.noise.scale or 0) / WHOLE_CAP * max(scales, 1)
         return self._choice.choose(levels.units_by_level(), noise, "rows", 1)
 
 
@@ -105,7 +129,7 @@ class _UnclippedLaw(_CappedQuantilesLaw):
         )
         # They differ in their rates, and all have one cost.
         self._ranks = [
-            weighted_ranks(grid.size, self._levels, part_of(rest, Fraction(85, 100) - zooming), at)
+            weighted_ranks(grid, self._levels, part_of(rest, Fraction(85, 100) - zooming), at)
             for at, grid in enumerate(self._grids)
         ]
         self.noise = self._ranks[0]
@@ -129,7 +153,9 @@ class _UnclippedLaw(_CappedQuantilesLaw):
     def run(
         self, exact: Exact, groups: Sequence[Group], earlier: Mapping[Measurement, Outcome]
     ) -> Outcome:
-        cap, bounds = self._cap(exact, len(groups))
+        # A higher cap also raises the number of values that a level needs.
+        needed = math.log(self.noise.mass / _ASTRAY) / len(self._levels)
+        cap, bounds = self._cap(exact, max(len(groups), needed))
         found, rows = [exact[one][()].by_bin(cap) for one in self.statistics], norm_at(cap)
         scans = [[own.get(group, {}) for own in found] for group in groups]
         noisy = self._sizes.draw([Fraction(sum(own[0].values()), WHOLE_CAP) for own in scans])
@@ -147,7 +173,7 @@ class _UnclippedLaw(_CappedQuantilesLaw):
             floors = {at: self._floor(counts, size, depth, at) for at in places}
             points = dict(zip(places, sorted(ranks.choose_levels(counts, floors)), strict=True))
             chosen.append([points.get(at) for at in range(len(self._levels))])
-            # Halfway to a fence's outer value, neither loss is over this.
+            # The value with half of the fences' loss beyond it has no loss over this.
             bias = max([bias, *(self._safe(depth, at) / 2 for at in places if floors[at])])
         return UnclippedQuantiles(
             [
@@ -162,7 +188,7 @@ class _UnclippedLaw(_CappedQuantilesLaw):
 
     def _safe(self, depth: int, at: int) -> float:
         """The loss at which all the points of the grid together are unlikely."""
-        return self._ranks[depth].scale_at(at) * math.log(self._grids[depth].size / _ASTRAY)
+        return self._ranks[depth].scale_at(at) * math.log(self._ranks[depth].mass / _ASTRAY)
 
     def _determined(self, size: float, depth: int, rows: float) -> list[int]:
         """The places of the levels. The value at a level counts as one of those beyond it."""
@@ -174,11 +200,10 @@ class _UnclippedLaw(_CappedQuantilesLaw):
             >= _LEAST_BEYOND * self._ranks[depth].scale_at(at)
         ]
 
-    def _floor(self, counts: Counts, size: float, depth: int, at: int) -> Steps:
+    def _floor(self, counts: Counts, size: float, depth: int, at: int) -> Floors:
         """None is needed where the values beyond the level are enough to rule out far points."""
         level, safe = self._levels[at], self._safe(depth, at)
         if min(level, 1 - level) * size >= 2 * safe or level == 0.5:
             return ()
-        outer = math.ceil(safe / max(level, 1 - level))
-        inner = max(min(2 * outer, int(size) - outer), outer)
-        return fence(counts, self._grids[depth], outer, inner, 1 if level > 0.5 else -1)
+        loss = math.ceil(safe / max(level, 1 - level))
+        return fences(counts, self._grids[depth], loss, int(size), 1 if level > 0.5 else -1)

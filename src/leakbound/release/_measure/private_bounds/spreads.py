@@ -34,8 +34,8 @@ _HEADROOM = 2
 """Values far out weigh most in a variance, and the search stops with some still beyond it."""
 _RINGS = (STEPS // 8, STEPS // 4, STEPS // 2, STEPS - 1)
 """Where each begins. The last has the values that are clipped."""
-_LEAST_INDEX, _MOST_GROWTH = 1.0, 2.0
-"""Of a tail, and of its index from one octave to the next. An exponential tail's doubles."""
+_LEAST_INDEX, _LEAST_GROWTH, _MOST_GROWTH = 1.0, 0.1, 2.0
+"""Of a tail, and of what its index gains in an octave."""
 
 Span = tuple[float, float, float]
 
@@ -140,7 +140,7 @@ class _VarianceLaw(RangeLaw):
         value = max(squares / size - min(abs(total) / size, 1) ** 2, 0.0)
         # If the range shows no spread, then all of it may come from a few values beyond.
         if low <= 0 and (used * self._rings.error() * rows > 0.5 or rings[-1] * rows > 0.5):
-            return TOO_ALIKE
+            return TOO_FEW if sum(rings[:2]) > 2 * used * self._rings.error() else TOO_ALIKE
         high += clipped_squares(rings, used * self._rings.deviation, 1 / rows) / counts[1]
         return max(low, 0.0), value, max(high, value)
 
@@ -161,20 +161,21 @@ def clipped_squares(rings: Sequence[float], deviation: float, row: float) -> flo
     """About the most that clipping took from the squares, if the tail goes on as it began.
 
     The weight beyond a distance falls by 2^index in an octave. That index is read from the rings,
-    and it keeps rising as it did between them: not at all for a Pareto tail.
+    and it keeps rising half as fast as between them.
     """
     clipped, third, second, first = accumulate(reversed(rings))
     third = max(third, 0) + deviation
     second = max(second, third)
     index = max(math.log2(second / third), _LEAST_INDEX)
-    growth = min(max(index / max(math.log2(max(first / second, 1)), 0.1), 1), _MOST_GROWTH)
-    index *= growth
+    gain = index - math.log2(max(first / second, 1))
+    growth = min(max(gain / 2, _LEAST_GROWTH), _MOST_GROWTH)
+    index += growth
     weight, squares, radius = third * 2**-index, 0.0, 1.0
     if clipped - 2 * deviation > weight:
-        weight, index, growth = clipped - deviation, _LEAST_INDEX, 1
+        weight, index, growth = clipped - deviation, _LEAST_INDEX, _LEAST_GROWTH
     # It goes on until one more row would be unlikely.
     while weight > SIGNIFICANCE * row:
-        index *= growth
+        index += growth
         squares += weight * 2 ** (-index / 2) * 3 * radius**2
         weight, radius = weight * 2**-index, 2 * radius
     return squares

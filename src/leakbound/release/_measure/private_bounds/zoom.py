@@ -28,7 +28,7 @@ def links_of(share: BudgetShare) -> int:
 
 
 class Zoom:
-    """A search for the first grid whose cells are not crowded with values that it has to round."""
+    """A search for the grid from which on no cells are crowded with values that they round."""
 
     def __init__(self, share: BudgetShare) -> None:
         # A unit raises what is crowded and what is exact, which pull opposite ways.
@@ -40,15 +40,15 @@ class Zoom:
 
         It is None for a group that could not make use of the next grid.
         """
-        totals = [
-            sum(
-                crowding(scans, depth, most)
-                for at, scans in enumerate(groups)
-                if (most := room(at, depth)) is not None
-            )
-            for depth in range(len(GRIDS) - 1)
-        ]
-        return self._search.first([*(-(-total // WHOLE_CAP) for total in totals), 0])
+        totals = []
+        for depth in range(len(GRIDS) - 1):
+            rooms = [(scans, room(at, depth)) for at, scans in enumerate(groups)]
+            if all(most is None for _, most in rooms):
+                break
+            totals.append(sum(crowding(x, depth, most) for x, most in rooms if most is not None))
+        # Values that look exact on the next grid may still differ on a later one.
+        most_from = (max(totals[depth:], default=0) for depth in range(len(totals) + 1))
+        return self._search.first([-(-total // WHOLE_CAP) for total in most_from])
 
 
 def crowding(scans: Scans, depth: int, room: int) -> int:
