@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import ClassVar
 
@@ -13,11 +13,12 @@ from leakbound._core.errors import BadValue
 from leakbound._data.columns import KEY_MARKS, Column
 from leakbound._data.values import MOST_CELLS
 from leakbound.release._measure.measurements import Measurement
-from leakbound.release._measure.private_bounds.ranges import Ranged
+from leakbound.release._measure.private_bounds.ranges import ChosenBins, Ranged
 from leakbound.release._measure.private_bounds.totals import CappedTotal, CappedValues
 from leakbound.release._queries.base import ClippedQuery, Labels, Measured, Part, Query
 from leakbound.release._results.answer import Row
 from leakbound.release._statistics.capped import Capped, DistinctPairs
+from leakbound.release._statistics.chosen import OUT_OF_RANGE
 from leakbound.release._statistics.quantization import Edges, Points
 from leakbound.release._statistics.statistics import Bins, Statistic
 
@@ -131,7 +132,7 @@ class Histogram(ClippedQuery, kind="histogram"):
         column: The column of numbers.
         bins: A list of rising edges, or a number of equal bins over `clip`.
         clip: The public range to which values are first clipped. Without it, a value outside
-            listed edges is left out, and a number of bins gets a range that is chosen privately.
+            the bins is left out, and a number of bins gets a range that is chosen privately.
         default: What stands in for a missing value, which is otherwise dropped.
         name: Its name in the result.
         where: A filter on the rows, as in `Query`.
@@ -197,7 +198,10 @@ class Histogram(ClippedQuery, kind="histogram"):
         names[-1] = names[-1][:-1] + "]"
         if outcome:
             cells = [{**keys, self.column: name} for keys in groups for name in names]
-            yield from measured[0].rows(cells)
+            elsewhere = outcome.is_elsewhere if isinstance(outcome, ChosenBins) else ()
+            for at, row in enumerate(measured[0].rows(cells)):
+                is_lacking = elsewhere and elsewhere[at // len(names)]
+                yield replace(row, caution=OUT_OF_RANGE) if is_lacking else row
             return
         error = int(measured[0].law.error())
         for keys, counts in zip(groups, measured[0].values, strict=True):
@@ -205,4 +209,4 @@ class Histogram(ClippedQuery, kind="histogram"):
                 yield Row(keys={**keys, self.column: name}, value=n, low=n - error, high=n + error)
 
     def _notes(self) -> list[str]:
-        return [] if self.clip or self._chooses_range else ["Values outside the bins are left out."]
+        return [] if self.clip else ["Values outside the bins are left out."]

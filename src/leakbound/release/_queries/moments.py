@@ -7,9 +7,9 @@ from fractions import Fraction
 
 from leakbound.release._measure.measurements import SIGNIFICANCE, Measurement
 from leakbound.release._measure.private_bounds.noise import Settled
-from leakbound.release._measure.private_bounds.ranges import Ranged
+from leakbound.release._measure.private_bounds.spreads import RangedVariance, Variances
 from leakbound.release._measure.private_bounds.totals import CappedTotal
-from leakbound.release._queries.adaptive import Span, capped_means, noise_spans, ratios, spans
+from leakbound.release._queries.adaptive import Span, capped_means, noise_spans
 from leakbound.release._queries.base import ClippedQuery, Labels, Measured, Part
 from leakbound.release._results.answer import Row
 from leakbound.release._statistics.capped import Capped
@@ -131,7 +131,7 @@ class Variance(ClippedQuery, kind="variance"):
     Args:
         column: The column of numbers.
         clip: The public range (low, high) to which values are clipped. Without it one is chosen
-            privately.
+            privately for each group.
         default: What stands in for a missing value, which is otherwise dropped.
         name: Its name in the result.
         where: A filter on the rows, as in `Query`.
@@ -145,7 +145,8 @@ class Variance(ClippedQuery, kind="variance"):
 
     def _parts(self, rows: Statistic) -> list[Part]:
         if not self.clip:
-            return [Part("sums", Ranged(Capped(**vars(rows), bins=Points()), **self._tally()))]
+            values = Capped(**vars(rows), bins=Points())
+            return [Part("sums", RangedVariance(values, **self._tally()))]
         count = self._counted("values", rows)
         return _sharing(
             count,
@@ -154,20 +155,18 @@ class Variance(ClippedQuery, kind="variance"):
         )
 
     def _answer(self, groups: Sequence[Labels], measured: Sequence[Measured]) -> Iterator[Row]:
-        significance, moved = SIGNIFICANCE / 3, 0.0
-        if self.clip:
-            counts, sums, squares = measured
-            offset = squares.statistic.fixed.offset if isinstance(squares.statistic, Total) else 0.0
-            half = (self.clip[1] - self.clip[0]) / 2
-            both = [_averages(counts, part, significance) for part in (sums, squares)]
-        else:
-            assert measured[0].outcome
-            (least, most), (n, *rest) = measured[0].outcome.edges, measured[0].outcome.statistics
-            half = (most - least) / 2
-            offset = half**2 / 2
-            both = [ratios(spans(n, significance), spans(part, significance)) for part in rest]
-            # Values that each move down by at most h move their standard deviation by h / 2.
-            moved = measured[0].outcome.spacing / 2
+        if isinstance(outcome := measured[0].outcome, Variances):
+            for keys, span in zip(groups, outcome.spans, strict=True):
+                if isinstance(span, str):
+                    yield Row(keys=keys, value=None, caution=span)
+                else:
+                    yield Row(keys=keys, low=span[0], value=span[1], high=span[2])
+            return
+        assert self.clip
+        counts, sums, squares = measured
+        offset = squares.statistic.fixed.offset if isinstance(squares.statistic, Total) else 0.0
+        half = (self.clip[1] - self.clip[0]) / 2
+        both = [_averages(counts, part, SIGNIFICANCE / 3) for part in (sums, squares)]
         for keys, first, second in zip(groups, *both, strict=True):
             below, mean, above = (min(max(end, -half), half) for end in first)
             means = max(-below, above), mean, max(below, -above, 0)
@@ -175,9 +174,14 @@ class Variance(ClippedQuery, kind="variance"):
                 min(max(offset + square - centre**2, 0.0), half**2)
                 for square, centre in zip(second, means, strict=True)
             )
-            if moved:
-                low, high = max(math.sqrt(low) - moved, 0.0) ** 2, (math.sqrt(high) + moved) ** 2
             yield Row(keys=keys, value=value, low=low, high=high)
+
+    def _notes(self) -> list[str]:
+        own = (
+            "Each group has a range of its own, within the one shown. The high end allows for a "
+            "tail that goes on beyond it, but not for a few lone values far out."
+        )
+        return [] if self.clip else [own]
 
 
 def _sharing(*parts: Part) -> list[Part]:

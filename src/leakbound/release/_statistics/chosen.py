@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 TOO_FEW, TOO_LARGE, TOO_ALIKE = "too few units", "values too large", "values too alike"
 """The cautions on a row that has no interval because of its bounds."""
+OUT_OF_RANGE = "values out of range"
+"""The caution on a group with many values beyond the range that was chosen."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,9 +12,8 @@ from leakbound.release._measure.matrix_mechanism import LinearLaw
 from leakbound.release._measure.measurements import SIGNIFICANCE, AdditiveNoise
 from leakbound.release._measure.private_bounds.noise import RealNoise
 from leakbound.release._queries.base import Measured
-from leakbound.release._results.answer import LIKE_EMPTY, Answer, Row
+from leakbound.release._results.answer import LIKE_EMPTY, Answer
 from leakbound.release._statistics.capped import Capped
-from leakbound.release._statistics.quantization import Points
 from leakbound.release._statistics.scope import Group, Scope
 from leakbound.release._statistics.statistics import Bins, Statistic
 
@@ -44,7 +43,7 @@ def judged(
         if answer.rows and answer.rows[0].rank_error is not None:
             each = len(answer.rows) // len(sizes)
             rows = (
-                replace(row, caution=row.caution or _caution(row, sizes[at // each], statistic))
+                replace(row, caution=row.caution or _caution(sizes[at // each]))
                 for at, row in enumerate(answer.rows)
             )
             answer = replace(answer, rows=tuple(rows))
@@ -52,17 +51,11 @@ def judged(
     return replace(answer, may_be_empty=verdict, notes=notes)
 
 
-def _caution(row: Row, least_size: float | None, statistic: Statistic) -> str | None:
+def _caution(least_size: float | None) -> str | None:
     if least_size is None:
         return "size unknown"
     if least_size <= 0:
         return "may be empty"
-    # A rank error that reaches the end of the data allows any point of the grid beyond it.
-    level = row.keys["quantile"]
-    assert isinstance(level, float)
-    has_no_range = isinstance(statistic, Bins | Capped) and isinstance(statistic.bins, Points)
-    if has_no_range and min(level, 1 - level) * least_size <= (row.rank_error or 0):
-        return "may be past the data"
     return None
 
 

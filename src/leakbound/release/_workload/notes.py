@@ -89,7 +89,7 @@ def note_on_chosen(bound: ChosenBound, unit: str) -> str:
     cut = _about(bound.cut, bound.cut_error)
     if bound.low is not None:
         ends = f"[{bound.low:.15g}, {bound.high:.15g}]"
-        return f"The range chosen is {ends}, and clipping to it moved {cut} values."
+        return f"The range chosen is {ends}, and {cut} values lie beyond it."
     excess = _about(bound.excess or 0, bound.excess_error or 0)
     about = "" if bound.centre is None else f", about a centre of {bound.centre:.8g},"
     own = [cap for cap in bound.own_caps if cap != bound.high]

@@ -23,7 +23,7 @@ from leakbound.release._results.answer import LIKE_EMPTY, Answer, Noise, Row
 from leakbound.release._statistics.chosen import ChosenBound
 from leakbound.release._statistics.scope import UNBOUNDED, Group, Scope
 from leakbound.release._synthetic.domain import labels_of
-from leakbound.release._synthetic.variables import DAYS, Categories, Numbers, Tail, Variable
+from leakbound.release._synthetic.variables import DAYS, Categories, Numbers, Variable
 
 _ON_THE_COPY = (
     "The values are each column's noisy counts. To draw rows, use the answer's synthesize, or give "
@@ -52,8 +52,7 @@ def settled_variables(
             variables[at] = replace(variable, cells=cells, labels=labels)
         else:
             assert isinstance(own := found.outcome, ChosenDomain)
-            tail = Tail(own.skew, own.mean, own.deviation) if own.skew else None
-            variables[at] = replace(variable, edges=tuple(own.edges), is_chosen=True, tail=tail)
+            variables[at] = replace(variable, edges=tuple(own.edges), is_chosen=True, tail=own.tail)
     return variables
 
 

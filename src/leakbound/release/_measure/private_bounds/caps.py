@@ -58,11 +58,6 @@ class Search:
     def first(self, counts: Sequence[int], threshold: float = 0) -> int:
         return first_below(counts, math.floor(max(threshold, self.least_threshold)), self.scales)
 
-    def first_above(self, counts: Sequence[int]) -> int:
-        """Here it is the counts' own noise that could stop it too soon, and that is the larger."""
-        threshold = math.floor(self.least_threshold * _ON_THRESHOLD / (1 - _ON_THRESHOLD)) + 1
-        return first_below([-count for count in counts], -threshold, self.scales)
-
 
 @dataclass(frozen=True)
 class Tail:

@@ -124,8 +124,6 @@ class Outcome:
     """The level of its cap."""
     edges: Sequence[float] = ()
     """Of the range or the bins that it chose."""
-    spacing: float = 0.0
-    """The most by which a value in that range was rounded down."""
     caps: Sequence[int] = ()
     """The level of each cell's cap."""
     centre: float = 0.0
