@@ -13,7 +13,7 @@ from leakbound._numerics.rounding import Floats
 from leakbound.release._measure.linear.weights import Weights
 from leakbound.release._measure.matrix_mechanism import LinearMeasurement, answer_errors
 from leakbound.release._measure.measurements import SIGNIFICANCE, BudgetShare, Law, Measurement
-from leakbound.release._measure.private_bounds.caps import Tail, levels_of
+from leakbound.release._measure.private_bounds.caps import CapTail, levels_of
 from leakbound.release._measure.private_bounds.losses import (
     CellCap,
     CellTally,
@@ -23,7 +23,7 @@ from leakbound.release._measure.private_bounds.losses import (
 )
 from leakbound.release._measure.private_bounds.noise import (
     AdaptiveLaw,
-    Loss,
+    CutMargin,
     Outcome,
     RealNoise,
     Settled,
@@ -115,10 +115,12 @@ class _CappedLinearLaw(AdaptiveLaw):
         losses = self._losses(self._tally.draw(cells, [cap] * len(cells)), cap, tail, answers)
         return Outcome([Settled("strategy", self.noise, unit, answers, losses=losses)], bounds, cap)
 
-    def _losses(self, tallies: Floats, cap: int, tail: Tail, answers: list[float]) -> list[Loss]:
+    def _losses(
+        self, tallies: Floats, cap: int, tail: CapTail, answers: list[float]
+    ) -> list[CutMargin]:
         """A strategy mixes its cells, so they share one cap. Each query is judged by its own."""
         if cap == self._choice.levels[-1]:
-            return [Loss()] * len(answers)
+            return [CutMargin()] * len(answers)
         assert isinstance(self.noise, LinearErrors)
         sizes, signs = abs(self._matrix), signs_of(self.statistic)
         ones = np.ones(sizes.shape[1])
@@ -135,7 +137,7 @@ class _CappedLinearLaw(AdaptiveLaw):
             answers, *(column.tolist() for column in columns), strict=True
         ):
             if not peak:
-                losses.append(Loss())
+                losses.append(CutMargin())
                 continue
             own = judged(cap, [size / peak for size in tally], deviation / peak, tail)
             way = -1 if subtracts else 1

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from leakbound.release._measure.measurements import SIGNIFICANCE
-from leakbound.release._measure.private_bounds.noise import Loss, Settled
+from leakbound.release._measure.private_bounds.noise import CutMargin, Settled
 
 Span = tuple[float, float, float]
 """The low end of an interval, the estimate, and the high end."""
@@ -29,7 +29,7 @@ def spans(settled: Settled, significance: float = SIGNIFICANCE) -> Iterator[Span
     return map(widened, noise_spans(settled, significance), _losses(settled))
 
 
-def widened(span: Span, loss: Loss) -> Span:
+def widened(span: Span, loss: CutMargin) -> Span:
     below, above = (
         math.inf if side and loss.verdict != "within" else side for side in (loss.below, loss.above)
     )
@@ -67,8 +67,8 @@ def capped_means(
         yield low - shift, value, high + shift
 
 
-def _losses(settled: Settled) -> Sequence[Loss]:
-    return settled.losses or [Loss()] * len(settled.values)
+def _losses(settled: Settled) -> Sequence[CutMargin]:
+    return settled.losses or [CutMargin()] * len(settled.values)
 
 
 def ratios(counts: Iterable[Span], sums: Iterable[Span]) -> Iterator[Span]:

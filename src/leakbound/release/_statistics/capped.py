@@ -6,6 +6,7 @@ The total under any cap of the same grid then follows, with no second scan.
 """
 
 import math
+from bisect import insort
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -96,7 +97,7 @@ class LevelTotals:
 
     def add(self, cell: Cell, place: Place, total: int, weight: int) -> None:
         self.totals[cell][place] = self.totals[cell].get(place, 0) + total
-        self.sizes[cell].append((place, total, weight))
+        insort(self.sizes[cell], (place, total, weight))
 
     def units_by_level(self, count_cap: int = 0) -> Counter[int]:
         found: Counter[int] = Counter()

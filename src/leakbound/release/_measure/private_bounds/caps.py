@@ -60,7 +60,7 @@ class Search:
 
 
 @dataclass(frozen=True)
-class Tail:
+class CapTail:
     """What is known of the units around a cap, from the search and the tally alone."""
 
     excess: float = 0.0
@@ -127,18 +127,18 @@ class CapChoice:
         label: str,
         norm: Norm,
         top: int | None = None,
-    ) -> tuple[int, list[ChosenBound], Tail]:
+    ) -> tuple[int, list[ChosenBound], CapTail]:
         """The same, with the units near the cap tallied apart, by sign if they can be `negative`.
 
         `top` is the highest level that the released keys allow.
         """
         if len(self.levels) == 1:
-            return self.levels[0], [], Tail()
+            return self.levels[0], [], CapTail()
         found, cap = self._searched(units, noise, top)
         *kept, close, distant = self._tally.draw(self.tally(units, negative, cap))
         bound = self._bound(cap, kept, close, distant, label, norm)
         if cap == self.levels[-1]:
-            return cap, [bound], Tail()
+            return cap, [bound], CapTail()
         # The search stops with about this many units over its level.
         over = max(noise, self._search.least_threshold) + self._search.scales[1]
         near = max(sum(kept[1:]) + close + distant, over)
@@ -148,7 +148,7 @@ class CapChoice:
         excess = min(excess, 2 * _SAFETY * (max(distant, 0) + error) * self._reach)
         signs = frozenset(sign for sign, n in zip((1, -1), kept[1:], strict=False) if n > error)
         seen = _SAFETY * distant * self._reach if distant > error else 0.0
-        return cap, [bound], Tail(excess, near, signs, seen, is_far=distant > max(error, close))
+        return cap, [bound], CapTail(excess, near, signs, seen, is_far=distant > max(error, close))
 
     def tally(
         self, units: Mapping[int, int], negative: Mapping[int, Fraction] | None, cap: int
@@ -191,6 +191,8 @@ class CapChoice:
     ) -> ChosenBound:
         error, most = self._tally.error(), self._reach * norm_at(cap)
         is_within = is_mostly_within(sum(kept), close + distant, self._tally, len(kept))
+        # With so little noise that no unit can be over the cap, even an empty total is right.
+        is_uncut = abs(close + distant) + 3 * error < 1
         return ChosenBound(
             statistic=label,
             kind=f"L{norm} cap",
@@ -199,7 +201,7 @@ class CapChoice:
             cut_error=math.ceil(error * math.sqrt(2)),
             excess=max(distant, 0) * most,
             excess_error=error * most,
-            reliable=cap == self.levels[-1] or is_within,
+            reliable=cap == self.levels[-1] or is_within or is_uncut,
         )
 
 

@@ -19,7 +19,12 @@ from leakbound._noise import uniform
 from leakbound._noise.selection import choose_in_runs
 from leakbound._noise.uniform import Integers
 from leakbound.release._measure.measurements import BudgetShare
-from leakbound.release._measure.private_bounds.caps import NEAR, Tail, pareto_excess, pareto_index
+from leakbound.release._measure.private_bounds.caps import (
+    NEAR,
+    CapTail,
+    pareto_excess,
+    pareto_index,
+)
 from leakbound.release._measure.private_bounds.losses import CellCap, CellTally, Units, judged
 from leakbound.release._measure.private_bounds.noise import RealNoise, epsilon_of, part_of
 from leakbound.release._statistics.capped import (
@@ -94,7 +99,7 @@ class CellCaps:
         self.mechanisms = [self.usual.mechanism, self.choice.mechanism, self._tally.noise.mechanism]
 
     def measure(
-        self, totals: LevelTotals, cells: Counted, common: int, tail: Tail, noise: RealNoise
+        self, totals: LevelTotals, cells: Counted, common: int, tail: CapTail, noise: RealNoise
     ) -> tuple[list[CellCap], list[float]]:
         """Each cell's cap, and its noisy total in multiples of that."""
         units = [list(totals.in_cell(*both)) for both in cells]
@@ -151,7 +156,7 @@ class CellCaps:
         index = pareto_index(over, near + over, NEAR)
         most = common if level < common else min(level + LEVELS_IN_OCTAVE, self._levels[-1])
         cap = min(level + level_of(max(over / noise, 1) ** (1 / index)), most)
-        found = judged(cap, tally, deviation, Tail())
+        found = judged(cap, tally, deviation, CapTail())
         if level < common and found.verdict == "cut":
             return None
         return replace(found, excess=pareto_excess(over, index, cap - level))
@@ -183,7 +188,7 @@ def _seen(totals: Mapping[int, float], noise: RealNoise) -> Mapping[int, float]:
 
 
 def _at_common(
-    level: int, tally: Sequence[float], deviation: float, common: int, tail: Tail
+    level: int, tally: Sequence[float], deviation: float, common: int, tail: CapTail
 ) -> CellCap:
     """What a tally at this level says of the common cap."""
     if level == common:

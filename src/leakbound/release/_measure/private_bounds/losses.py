@@ -13,8 +13,8 @@ import numpy as np
 
 from leakbound._numerics.rounding import Floats
 from leakbound.release._measure.measurements import BudgetShare
-from leakbound.release._measure.private_bounds.caps import NEAR, Tail
-from leakbound.release._measure.private_bounds.noise import Loss, RealNoise, Verdict, part_of
+from leakbound.release._measure.private_bounds.caps import NEAR, CapTail
+from leakbound.release._measure.private_bounds.noise import CutMargin, RealNoise, Verdict, part_of
 from leakbound.release._statistics.capped import PARTS, Capped, norm_at
 from leakbound.release._statistics.chosen import ChosenBound
 from leakbound.release._statistics.scope import UNBOUNDED
@@ -30,12 +30,12 @@ class CellCap:
     """A generous estimate of what it cuts from this cell, in caps."""
     verdict: Verdict = "within"
 
-    def loss(self, signs: Set[int], most: float = math.inf) -> Loss:
+    def loss(self, signs: Set[int], most: float = math.inf) -> CutMargin:
         """A cap moves a unit towards 0, so the truth lies on the side of each of these signs."""
         excess, verdict = min(self.excess * norm_at(self.level), most), self.verdict
         if verdict != "within" and most < math.inf:
             excess, verdict = most, "within"
-        return Loss(excess if -1 in signs else 0.0, excess if 1 in signs else 0.0, verdict)
+        return CutMargin(excess if -1 in signs else 0.0, excess if 1 in signs else 0.0, verdict)
 
 
 class CellTally:
@@ -58,7 +58,7 @@ def sizes(units: Iterable[tuple[int, int, int]], cap: int) -> list[Fraction]:
     return [Fraction(size, PARTS) for size in found]
 
 
-def judged(cap: int, tally: Sequence[float], deviation: float, tail: Tail) -> CellCap:
+def judged(cap: int, tally: Sequence[float], deviation: float, tail: CapTail) -> CellCap:
     """The tail's excess is shared out by the units that are near the cap or over it."""
     under, near, over = tally
     excess = tail.excess * min((max(near + over, 0) + deviation) / tail.near, 1)
@@ -66,10 +66,12 @@ def judged(cap: int, tally: Sequence[float], deviation: float, tail: Tail) -> Ce
         excess = max(excess, 2 * over)
         if 4 * over > under + near:
             return CellCap(cap, excess, "cut")
-    return CellCap(cap, excess, "within" if under + near - over > 4 * deviation else "unseen")
+    # The second holds only with so little noise that a single unit over the cap would show.
+    is_within = under + near - over > 4 * deviation or abs(over) + 6 * deviation < 0.1
+    return CellCap(cap, excess, "within" if is_within else "unseen")
 
 
-def judged_as_one(cap: int, tail: Tail) -> CellCap:
+def judged_as_one(cap: int, tail: CapTail) -> CellCap:
     """For a value that all the units over the cap may belong to."""
     return CellCap(cap, max(tail.excess, tail.seen), "cut" if tail.is_far else "within")
 
@@ -82,7 +84,7 @@ def signs_of(statistic: Capped) -> set[int]:
     return {1} if low >= statistic.centre else {-1} if high <= statistic.centre else {1, -1}
 
 
-def signs_seen(signs: Set[int], value: float, error: float, tail: Tail) -> Set[int]:
+def signs_seen(signs: Set[int], value: float, error: float, tail: CapTail) -> Set[int]:
     """Those of a value that is clear of its noise, and of the largest units."""
     if len(signs) == 1 or abs(value) <= error:
         return signs

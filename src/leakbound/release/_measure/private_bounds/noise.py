@@ -83,7 +83,7 @@ class RealNoise(Law):
 
 
 @dataclass(frozen=True)
-class Loss:
+class CutMargin:
     """An allowance for what a cap cut from one value, in the data's own units."""
 
     below: float = 0.0
@@ -104,7 +104,7 @@ class Settled:
     """In the data's own units."""
     own_units: Sequence[float] = ()
     """For each value, if they differ."""
-    losses: Sequence[Loss] = ()
+    losses: Sequence[CutMargin] = ()
 
     @property
     def units(self) -> Sequence[float]:

@@ -71,6 +71,7 @@ def test_small_values_are_not_drowned_by_the_cap_of_large_ones(ratio, seeded_noi
     assert ((low <= truth) & (truth <= high) & (high < math.inf)).mean() >= 0.9
 
 
+@SLOW
 def test_one_group_of_large_values_among_many_gets_its_own_cap(publish):
     """With so many groups, the common cap is below the largest 400 units."""
     data = segments((300, 5000), *[(30, 50)] * 100, spread=0.2)
@@ -99,6 +100,7 @@ def test_a_lowered_cap_does_not_lose_a_few_large_units_among_the_small(seeded_no
     assert ((low <= truth) & (truth <= high)).mean() > 0.9
 
 
+@SLOW
 def test_a_few_people_with_many_rows_leave_their_counts_open(seeded_noise):
     person = np.r_[np.arange(3000), np.repeat(np.arange(3000, 3015), 200)]
     data, by = pd.DataFrame({"person": person, "g": (person >= 3000) * 1}), {"g": [0, 1]}
@@ -111,6 +113,7 @@ def test_a_few_people_with_many_rows_leave_their_counts_open(seeded_noise):
         assert np.median(high, axis=0).tolist() == [pytest.approx(3000, rel=0.03), math.inf]
 
 
+@SLOW
 def test_a_count_of_units_loses_at_most_those_over_the_cap(seeded_noise):
     data = segments((3000, 1), (10, 1))
     _, low, high = rows_of(data, [release.Distinct(name="q", by={"g": range(50)})], times=5)
@@ -150,6 +153,7 @@ def test_the_error_of_a_mean_follows_the_spread_of_its_values(centre, spread, ne
     assert answer.bounds[-1].centre == pytest.approx(centre, rel=1e-3)
 
 
+@SLOW
 def test_values_that_are_spread_out_or_also_summed_get_no_centre(publish):
     mean, total = (kind(name=kind.__name__, column="x") for kind in (release.Mean, release.Sum))
     assert publish(segments((3000, 9), spread=1), mean).queries["Mean"].bounds[0].centre is None
@@ -202,6 +206,13 @@ def test_too_few_units_give_no_number_in_a_frame_or_a_file(publish, tmp_path):
 )
 def test_too_few_units_give_null_in_sql(query, expected, tmp_path, seeded_noise):
     assert sql(segments((10, 5000)), query, tmp_path, LAPLACE).table["v"] == expected
+
+
+@SLOW
+def test_an_empty_total_is_0_where_the_noise_would_show_one_unit(publish):
+    query = release.Sum(name="q", column="x", where={"g": 7})
+    result = publish(segments((10, 50)), query, cost=lb.PureDP(epsilon=1e4))
+    assert result.queries["q"].rows[0].value == pytest.approx(0)
 
 
 def test_a_sum_needs_little_over_100_units(seeded_noise):

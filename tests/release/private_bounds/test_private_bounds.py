@@ -157,7 +157,7 @@ def test_values_past_the_limit_give_no_intervals(publish):
 def test_a_quantile_past_the_end_of_its_grid_says_so(value, resolution, publish):
     queries = [release.Quantiles(name="q", column="x", resolution=resolution), release.Count()]
     (row,) = publish({"x": [value] * 2000}, *queries).queries["q"].rows
-    assert (0 < row.value / value < 0.1, row.caution) == (True, "values too large")
+    assert (row.value, row.caution) == (None, "values too large")
 
 
 @pytest.mark.parametrize("usual", [0, 7])
@@ -179,7 +179,7 @@ def test_a_quantile_with_too_few_values_beyond_it_says_so(publish):
         release.Count(),
     ]
     answers = publish({"x": range(5000)}, *queries, cost=LAPLACE).queries
-    doubt = "may be past the data"
+    doubt = "too few units"
     assert [row.caution for row in answers["free"].rows] == [doubt, doubt, None, doubt]
     assert [row.caution for row in answers["clipped"].rows] == [None] * 4
 
