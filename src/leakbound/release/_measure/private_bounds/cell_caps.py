@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
+from functools import lru_cache
 from itertools import chain
 
 import numpy as np
@@ -87,14 +88,17 @@ class LevelChoice:
         return choose_in_runs(prior, losses, self.rate)[0]
 
 
+_level_choice = lru_cache(maxsize=64)(LevelChoice)
+
+
 class CellCaps:
     def __init__(self, levels: range, share: BudgetShare) -> None:
         """It takes what it needs of the share, and leaves the `rest`."""
         self._levels, self._tally = levels, CellTally(share)
         part = self._tally.part
         pooled = part / (4 if share.family == "laplace" else 8)
-        self.choice = LevelChoice(part_of(share, part))
-        self.usual = LevelChoice(part_of(share, pooled), enough=None)
+        self.choice = _level_choice(part_of(share, part))
+        self.usual = _level_choice(part_of(share, pooled), enough=None)
         self.rest = part_of(share, 1 - 2 * part - pooled)
         self.mechanisms = [self.usual.mechanism, self.choice.mechanism, self._tally.noise.mechanism]
 

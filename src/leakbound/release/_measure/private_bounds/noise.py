@@ -3,8 +3,9 @@
 import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fractions import Fraction
+from functools import lru_cache
 from typing import Any, Literal
 
 from scipy.special import ndtri
@@ -25,7 +26,7 @@ Verdict = Literal["within", "cut", "unseen"]
 
 
 def part_of(share: BudgetShare, fraction: Fraction) -> BudgetShare:
-    return replace(share, amount=share.amount * fraction)
+    return BudgetShare(share.family, share.amount * fraction, share.neighbors)
 
 
 def epsilon_of(share: BudgetShare) -> float:
@@ -58,8 +59,12 @@ class RealNoise(Law):
         checks.nonnegative("scale", self.scale / self.l2, most=LARGEST_INTEGER_SCALE)
 
     @classmethod
+    @lru_cache(maxsize=64)
     def on_vectors(cls, share: BudgetShare, *, signed: bool, cells: float) -> "RealNoise":
-        """For a sum over this many cells, to which a unit adds a vector of norm at most 1."""
+        """For a sum over this many cells, to which a unit adds a vector of norm at most 1.
+
+        A calibration asks for it at each trial, and queries of equal weight ask for the same.
+        """
         if share.neighbors.relation != "replace" or (cells == 1 and not signed):
             return cls(1, 1, share)
         # Two vectors with no negative entry are at most a right angle apart.
