@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import partial
 
 from leakbound._core import checks
 from leakbound._core.errors import BadData, BadValue
@@ -26,7 +27,7 @@ from leakbound._ledger.statement import opening_in_words
 from leakbound.release._queries.base import Query
 from leakbound.release._results.answer import Status
 from leakbound.release._results.result import Result, read_result, result_keys
-from leakbound.release._statistics.statistics import Exact
+from leakbound.release._statistics.statistics import Exact, Statistic
 from leakbound.release._workload.answers import result_of
 from leakbound.release._workload.counted import counted_in
 from leakbound.release._workload.names import named, source_of
@@ -107,7 +108,8 @@ class PreparedRelease:
             opened = booking.charge(price.bill, workload.mechanism)
 
             # Add noise.
-            result = self._result(workload, booking.name, workload.add_noise(exact, samplers))
+            noisy = workload.add_noise(exact, samplers, partial(self._scanned_again, backend))
+            result = self._result(workload, booking.name, noisy)
 
         # Store. If another process was first, its result is the one that was paid for.
         text = json.dumps(result_keys(result), allow_nan=False)
@@ -182,6 +184,11 @@ class PreparedRelease:
             raise self._wrong_size()
         workload.require(exact)
         return exact
+
+    def _scanned_again(self, backend: Backend, statistics: Sequence[Statistic]) -> Exact:
+        from leakbound.release._compile.passes import Passes
+
+        return Passes(statistics, self.workload.columns, backend.dialect).run(backend)
 
     def _wrong_size(self) -> BadData:
         return BadData(

@@ -45,7 +45,7 @@ class NoisyCounts:
     counted: Counted
     groups: Sequence[Group]
     values: Floats
-    variance: float
+    variance: Floats
     is_laplace: bool
     cut: float = 0.0
     """About the most that a cap took from its values, which is no sign that keys are lacking."""

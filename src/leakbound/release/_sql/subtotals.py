@@ -15,6 +15,7 @@ from leakbound.release._results.answer import Answer, Row
 from leakbound.release._results.consistency import (
     INCOMPLETE,
     ON_INTERVALS,
+    has_values,
     noisy_counts,
     with_values,
 )
@@ -87,11 +88,15 @@ def _agreed(
         return {}
     tables = {}
     for name, scope in levels.items():
+        if not has_values(answers[name]):
+            continue
         # Every level has the same rows, whatever conditions stand for its missing keys.
         counted = Counted("rows", Statistic(replace(scope, conditions=()), 1))
         table, shown = noisy_counts(answers[name], counted, groups[scope]), kept[scope]
         own_groups = [table.groups[at] for at in shown]
-        tables[name] = replace(table, groups=own_groups, values=table.values[shown])
+        tables[name] = replace(
+            table, groups=own_groups, values=table.values[shown], variance=table.variance[shown]
+        )
         if not (scope.is_private or own.partitions.allowed):
             # These keys are complete, so a shortfall can only be what the bounds cut.
             tables[name] = replace(tables[name], cut=math.inf)

@@ -3,9 +3,10 @@
 import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
+from functools import lru_cache
+from typing import Any, Literal
 
 from scipy.special import ndtri
 
@@ -20,9 +21,12 @@ from leakbound.release._statistics.chosen import ChosenBound
 from leakbound.release._statistics.scope import Group
 from leakbound.release._statistics.statistics import Exact, Statistic
 
+Verdict = Literal["within", "cut", "unseen"]
+"""Whether most of a value's units are seen to be within its cap, many over it, or neither."""
+
 
 def part_of(share: BudgetShare, fraction: Fraction) -> BudgetShare:
-    return replace(share, amount=share.amount * fraction)
+    return BudgetShare(share.family, share.amount * fraction, share.neighbors)
 
 
 def epsilon_of(share: BudgetShare) -> float:
@@ -55,8 +59,12 @@ class RealNoise(Law):
         checks.nonnegative("scale", self.scale / self.l2, most=LARGEST_INTEGER_SCALE)
 
     @classmethod
+    @lru_cache(maxsize=64)
     def on_vectors(cls, share: BudgetShare, *, signed: bool, cells: float) -> "RealNoise":
-        """For a sum over this many cells, to which a unit adds a vector of norm at most 1."""
+        """For a sum over this many cells, to which a unit adds a vector of norm at most 1.
+
+        A calibration asks for it at each trial, and queries of equal weight ask for the same.
+        """
         if share.neighbors.relation != "replace" or (cells == 1 and not signed):
             return cls(1, 1, share)
         # Two vectors with no negative entry are at most a right angle apart.
@@ -80,6 +88,17 @@ class RealNoise(Law):
 
 
 @dataclass(frozen=True)
+class CutMargin:
+    """An allowance for what a cap cut from one value, in the data's own units."""
+
+    below: float = 0.0
+    above: float = 0.0
+    """How far on each side of the capped value the uncapped one may lie."""
+    verdict: Verdict = "within"
+    """Under any other, nothing bounds a side that has an allowance."""
+
+
+@dataclass(frozen=True)
 class Settled:
     """One noisy statistic after its bounds are chosen: `unit` times the output of `noise`."""
 
@@ -88,6 +107,13 @@ class Settled:
     unit: float
     values: Sequence[Any]
     """In the data's own units."""
+    own_units: Sequence[float] = ()
+    """For each value, if they differ."""
+    losses: Sequence[CutMargin] = ()
+
+    @property
+    def units(self) -> Sequence[float]:
+        return self.own_units or [self.unit] * len(self.values)
 
     def error(self, significance: float = SIGNIFICANCE) -> float:
         return self.unit * self.noise.error(significance)
@@ -103,8 +129,10 @@ class Outcome:
     """The level of its cap."""
     edges: Sequence[float] = ()
     """Of the range or the bins that it chose."""
-    spacing: float = 0.0
-    """The most by which a value in that range was rounded down."""
+    caps: Sequence[int] = ()
+    """The level of each cell's cap."""
+    centre: float = 0.0
+    """What it chose to take from each value before they were added up."""
 
 
 class AdaptiveLaw(Law):
