@@ -68,8 +68,10 @@ nav:
       - Glossary: docs/glossary.md
       - Examples: examples/README.md
   - The papers:
+      - Gaussian DP: docs/papers/gaussian-dp.md
       - Sensitivity: docs/papers/sensitivity.md
       - Posterior sampling: docs/papers/posterior-sampling.md
+      - Generalized leakage: docs/papers/leakage.md
   - API reference:
       - leakbound: docs/api/leakbound.md
       - release: docs/api/release.md
@@ -84,8 +86,6 @@ nav:
       - Statistics: docs/release-method.md
       - Information flow: docs/flow-method.md
       - Benchmarks: docs/benchmarks.md
-  - Papers:
-      - Gaussian DP: docs/papers/gaussian-dp.md
   - Project:
       - Changelog: CHANGELOG.md
       - Architecture: docs/architecture.md

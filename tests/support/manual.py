@@ -10,7 +10,11 @@ from pathlib import Path
 
 REPOSITORY = Path(__file__).parents[2]
 ROOT = Path(os.environ.get("MANUAL_ROOT", REPOSITORY))
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [
+    ROOT / "README.md",
+    *sorted(ROOT.glob("docs/*.md")),
+    *sorted(ROOT.glob("docs/papers/*.md")),
+]
 SCRIPTS = sorted((ROOT / "examples").glob("*.py"))
 _FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", flags=re.DOTALL | re.MULTILINE)
 

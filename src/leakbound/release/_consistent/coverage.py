@@ -136,7 +136,7 @@ def _margin(
         can_be &= axis.rows != OUTSIDE
     values, variances = np.zeros(len(is_inside)), np.where(is_inside & is_closed, 0.0, math.inf)
     values[cells[can_be]] = table.values[can_be]
-    variances[cells[can_be]] = max(table.variance, LEAST_VARIANCE)
+    variances[cells[can_be]] = np.maximum(table.variance[can_be], LEAST_VARIANCE)
     return Margin(view, values, variances), np.where(can_be, cells, OUTSIDE)
 
 

@@ -23,6 +23,8 @@ from leakbound.release._measure.linear.weights import (
     read_weights,
 )
 from leakbound.release._measure.matrix_mechanism import LinearLaw, LinearMeasurement
+from leakbound.release._measure.private_bounds.noise import CutMargin
+from leakbound.release._queries.adaptive import widened
 from leakbound.release._queries.base import Labels, Measured, Part, Query
 from leakbound.release._results.answer import Row
 from leakbound.release._statistics.capped import Capped
@@ -166,13 +168,18 @@ class Linear(Query, kind="linear"):
 
     def _answer(self, groups: Sequence[Labels], measured: Sequence[Measured]) -> Iterator[Row]:
         law, values, unit = measured[0].law, measured[0].values, 1.0
+        losses: Sequence[CutMargin] = [CutMargin()] * len(values)
         if outcome := measured[0].outcome:
             (settled,) = outcome.statistics
             law, values, unit = settled.noise, settled.values, settled.unit
+            losses = settled.losses
         assert isinstance(law, LinearLaw | LinearErrors)
         errors = (error * unit for error in law.errors)
-        for keys, value, error in zip(self._row_keys(groups), values, errors, strict=True):
-            yield Row(keys=keys, value=value, low=value - error, high=value + error)
+        for keys, value, error, loss in zip(
+            self._row_keys(groups), values, errors, losses, strict=True
+        ):
+            low, _, high = widened((value - error, value, value + error), loss)
+            yield Row(keys=keys, value=value, low=low, high=high)
 
     def _row_keys(self, groups: Sequence[Labels]) -> Iterator[Labels]:
         if not self.marginals:

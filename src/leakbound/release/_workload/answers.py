@@ -9,16 +9,17 @@ from leakbound._numerics.bounds import enclose_root
 from leakbound.release._measure.capped_linear import LinearErrors
 from leakbound.release._measure.matrix_mechanism import LinearLaw
 from leakbound.release._measure.measurements import Law
-from leakbound.release._measure.posterior import DrawLaw, PosteriorMeasurement
+from leakbound.release._measure.posterior import ChoosingLaw, DrawLaw, PosteriorMeasurement
 from leakbound.release._measure.private_bounds.noise import AdaptiveLaw, RealNoise, Settled
 from leakbound.release._measure.private_bounds.totals import CapMeasurement
 from leakbound.release._measure.synthesis import SynthesisMeasurement
 from leakbound.release._queries.base import Part, Query
+from leakbound.release._queries.posterior import Posterior
 from leakbound.release._results.answer import CAPPED, Answer, Noise
 from leakbound.release._results.result import Result
-from leakbound.release._statistics.chosen import ChosenBound
+from leakbound.release._statistics.chosen import TOO_ALIKE, ChosenBound
 from leakbound.release._workload.emptiness import judged
-from leakbound.release._workload.notes import doubt_on, note_on_chosen, notes_on
+from leakbound.release._workload.notes import ON_OPEN_ENDS, doubt_on, note_on_chosen, notes_on
 from leakbound.release._workload.synthetic import synthetic_answer
 from leakbound.release._workload.workload import NoisyStatistics, Workload
 
@@ -54,7 +55,8 @@ def _without_values(workload: Workload, query: Query, is_dry: bool) -> Answer:
         for part in workload.parts[query.name]
         if isinstance(own := laws[part.measurement], AdaptiveLaw)
     }
-    notes = list(notes_on(query, rows, workload.neighbors.unit, threshold, bool(choosing)))
+    chooses = bool(choosing) or isinstance(law, ChoosingLaw)
+    notes = list(notes_on(query, rows, workload.neighbors.unit, threshold, chooses))
     if is_dry:
         notes += [own.forecast(label) for label, own in choosing.items()]
     return Answer(
@@ -84,6 +86,10 @@ def _with_values(
         for row in noisy.measured[part.measurement].rows([{"measure": part.label}])
     )
     answer = replace(answer, rows=tuple(rows), removed=tuple(removed))
+    if isinstance(query, Posterior):
+        answer = query._with_choice(answer, own[0])
+        chosen = (note_on_chosen(bound, workload.neighbors.unit) for bound in answer.bounds)
+        answer = replace(answer, notes=(*chosen, *answer.notes))
     if any(one.outcome for one in own):
         answer = _with_chosen(answer, workload, query, noisy)
     return judged(answer, own, noisy.measured.values(), noisy.groups)
@@ -106,7 +112,12 @@ def _with_chosen(
     notes = (*(note_on_chosen(bound, workload.neighbors.unit) for bound in bounds), *answer.notes)
     if doubt := doubt_on(bounds, query):
         rows = tuple(replace(row, low=None, high=None, caution=doubt[0]) for row in rows)
+        # A cap on a quantile's rows only weighs its units anew.
+        if doubt[0] != TOO_ALIKE and query._has_intervals:
+            rows = tuple(replace(row, value=None) for row in rows)
         notes = (doubt[1], *notes)
+    elif any(math.inf in (-(row.low or 0), row.high) for row in rows):
+        notes = (ON_OPEN_ENDS, *notes)
     return replace(answer, rows=rows, noise=tuple(noise), notes=notes, bounds=tuple(bounds))
 
 
