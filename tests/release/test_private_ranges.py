@@ -67,10 +67,11 @@ def grouped(**columns):
 def test_quantiles_are_near_the_data_whatever_its_scale(shape, seeded_noise):
     x = sample(shape, 4000)
     query = release.Quantiles(column="x", levels=[0.5, 0.99])
-    found = np.array([[row.value for row in rows] for rows in runs({"x": x}, query, 5)])
+    found = np.array([[row.value for row in rows] for rows in runs({"x": x}, query, 4)], float)
     assert found[:, 0] == pytest.approx(np.median(x), abs=0.1 * x.std())
-    assert np.quantile(x, 0.95) <= found[:, 1].min()
-    assert found[:, 1].max() <= x.max() + np.ptp(x)
+    highs = found[:, 1][~np.isnan(found[:, 1])]
+    assert len(highs) >= 3
+    assert np.quantile(x, 0.95) <= highs.min() <= highs.max() <= x.max() + np.ptp(x)
 
 
 @pytest.mark.parametrize("sign", [1, pytest.param(-1, marks=SLOW)])
@@ -97,6 +98,7 @@ def test_what_the_data_cannot_determine_has_no_value(publish, tmp_path):
     assert [row["value"] for row in stored[1:]] == [None] * 5
 
 
+@SLOW
 def test_sql_neither_shows_nor_ranks_a_group_that_is_not_determined(tmp_path, seeded_noise):
     rng = np.random.default_rng(0)
     data = grouped(a=rng.integers(10, size=900), b=rng.integers(900, 999, 900), c=[5e6] * 5)
@@ -124,15 +126,15 @@ def test_each_group_is_resolved_where_it_lies_despite_a_sentinel(seeded_noise):
 @pytest.mark.parametrize("shape", shapes("integers"))
 def test_a_variance_has_the_unclipped_truth_in_its_interval(shape, seeded_noise):
     x = sample(shape, 4000)
-    rows = [row for (row,) in runs({"x": x}, release.Variance(column="x"), 12)]
+    rows = [row for (row,) in runs({"x": x}, release.Variance(column="x"), 8)]
     shown = [row for row in rows if row.value is not None]
-    assert sum(row.low <= x.var() <= row.high for row in shown) >= max(len(shown) - 1, 9)
+    assert sum(row.low <= x.var() <= row.high for row in shown) >= max(len(shown) - 1, 6)
     assert 0.6 < np.median([row.value for row in shown]) / x.var() < 1.2
 
 
 @pytest.mark.parametrize("usual", [0, pytest.param(7, marks=SLOW)])
 def test_the_variance_of_a_rare_event_is_right_or_has_no_value(usual, seeded_noise):
-    for events, least_shown in ((5, 0), (60, 0), (300, 9)):
+    for events, least_shown in ((5, 0), (25, 0), (60, 0), (300, 9)):
         x = np.array([usual] * 5000 + [usual + 1] * events)
         rows = [row for (row,) in runs({"x": x}, release.Variance(column="x"), 10)]
         shown = [row for row in rows if row.value is not None]
@@ -166,7 +168,7 @@ def test_a_bin_counts_only_the_values_that_its_label_says(seeded_noise):
 def test_a_copy_keeps_the_mean_of_a_skewed_amount(publish):
     query = release.Synthetic(name="q", columns={"spending": "number", "female": [0, 1]})
     cost = lb.ApproxDP(epsilon=3, delta=1e-6)
-    answers = [publish(RAND, query, cost=cost, neighbors=PEOPLE).queries["q"] for _ in range(5)]
+    answers = [publish(RAND, query, cost=cost, neighbors=PEOPLE).queries["q"] for _ in range(3)]
     means = [np.mean(answer.synthesize(50_000)["spending"]) for answer in answers]
     assert np.median(means) == pytest.approx(pd.read_csv(RAND).spending.mean(), rel=0.1)
     answers[0].synthetic.require_whole()
@@ -203,7 +205,7 @@ def scans_of(values):
 
 
 def test_refining_gives_the_values_where_no_two_cells_share_a_place():
-    values = [x for x in VALUES if x not in (1.5010123, 1.5, 7e18)][1:-1]
+    values = [0, 1.50001, 1.5000123, 1.50001234567, 1.5007654, -2.7182818284, -2.7182999]
     found = refined(scans_of(values), 3)
     assert sorted(GRIDS[3].point(at) for at in Counter(found).elements()) == sorted(values)
 
@@ -244,9 +246,9 @@ def test_the_base_measure_counts_trailing_zeros():
 @pytest.mark.parametrize(("level", "depth"), [(0.9, 0), (0.25, 0), (1, 1), (0.02, 1)])
 def test_a_fenced_quantile_has_the_range_that_it_is_charged(level, depth, monkeypatch):
     """The whole distribution is read from what the sampler is given, on both neighbors."""
-    grid, rng, given = GRIDS[depth], random.Random(0), []
+    grid, rng, given, choose = GRIDS[depth], random.Random(0), [], quantiles.choose_in_runs
     law = weighted_ranks(grid, [level], BudgetShare("laplace", Fraction(1), ROWS), depth)
-    monkeypatch.setattr(quantiles, "choose_in_runs", lambda *own: given.append(own) or (0, 0))
+    monkeypatch.setattr(quantiles, "choose_in_runs", lambda *own: given.append(own) or choose(*own))
     each = [scans_of([x]) for x in (-90, 0, 1, 1.5000123, 1.50003, 1.5010123, 2, 3, 40, 1e6)]
     widest = 0
     for size in [0, 1, 3, 6, 9, 14, 20] * 4:

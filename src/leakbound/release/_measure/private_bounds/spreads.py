@@ -36,6 +36,7 @@ _RINGS = (STEPS // 8, STEPS // 4, STEPS // 2, STEPS - 1)
 """Where each begins. The last has the values that are clipped."""
 _LEAST_INDEX, _LEAST_GROWTH, _MOST_GROWTH = 1.0, 0.1, 2.0
 """Of a tail, and of what its index gains in an octave."""
+_FALSE_ALARM = 2e-3
 
 Span = tuple[float, float, float]
 
@@ -133,14 +134,16 @@ class _VarianceLaw(RangeLaw):
         off, spread = (used * noise.error(significance) for noise in (self._sums, self.noise))
         if counts[1] <= 0:
             return TOO_FEW
-        if rings[-1] > max(used * self._rings.error(2e-3), sum(rings[:-1])):
+        clipped, clear = rings[-1], used * self._rings.error(_FALSE_ALARM)
+        if clipped > max(clear, rings[-2]):
             return OUT_OF_RANGE
         low = (squares - spread) / counts[0] - min((abs(total) + off) / counts[1], 1) ** 2
         high = (squares + spread) / counts[1] - (max(abs(total) - off, 0) / counts[0]) ** 2
         value = max(squares / size - min(abs(total) / size, 1) ** 2, 0.0)
-        # If the range shows no spread, then all of it may come from a few values beyond.
-        if low <= 0 and (used * self._rings.error() * rows > 0.5 or rings[-1] * rows > 0.5):
-            return TOO_FEW if sum(rings[:2]) > 2 * used * self._rings.error() else TOO_ALIKE
+        # Unless the range shows a spread of its own, all of it may come from a few values beyond.
+        is_spread = max(squares - clipped, (sum(rings[:-1]) - clipped) / 1.2) > clear
+        if (low <= 0 or not is_spread) and (clear + clipped) * rows > 0.5:
+            return TOO_FEW if is_spread else TOO_ALIKE
         high += clipped_squares(rings, used * self._rings.deviation, 1 / rows) / counts[1]
         return max(low, 0.0), value, max(high, value)
 
