@@ -217,7 +217,9 @@ def test_more_in_one_scan_raises_each_rank_by_at_most_as_much(depth):
     for _ in range(150):
         before = [sum((x[at] for x in rng.choices(each, k=6)), Counter()) for at in range(4)]
         changed = rng.randrange(depth + 1)
-        after = [own + rng.choice(each)[at] if at == changed else own for at, own in enumerate(before)]
+        after = [
+            own + rng.choice(each)[at] if at == changed else own for at, own in enumerate(before)
+        ]
         first, second = refined(before, depth), refined(after, depth)
         points = sorted({*first, *second})
         moves = list(accumulate(second.get(at, 0) - first.get(at, 0) for at in points))
@@ -257,7 +259,9 @@ def test_a_fenced_quantile_has_the_range_that_it_is_charged(level, depth, monkey
         for scans in (before, [own + rng.choice(each)[at] for at, own in enumerate(before)]):
             counts = {at: n * WHOLE_CAP for at, n in refined(scans, depth).items()}
             side = 1 if level > 0.5 else -1
-            law.choose_levels(counts, {0: fences(counts, grid, 6 * WHOLE_CAP, 99 * WHOLE_CAP, side)})
+            law.choose_levels(
+                counts, {0: fences(counts, grid, 6 * WHOLE_CAP, 99 * WHOLE_CAP, side)}
+            )
         starts = [np.cumsum([0, *lengths[:-1]]) for lengths, _, _ in given]
         places = [x for x in np.union1d(*starts) if x < law.mass]
         first, second = (
@@ -308,7 +312,9 @@ def test_the_steps_that_are_run_add_up_to_the_cost(query, relation, monkeypatch,
     monkeypatch.setattr(caps, "first_below", logged("search", caps.first_below))
     law = quantiles.ExponentialMechanism
     point_at, choose = law._point_at, quantiles.choose_in_runs
-    monkeypatch.setattr(quantiles, "choose_in_runs", lambda *own: runs_given.append(own) or choose(*own))
+    monkeypatch.setattr(
+        quantiles, "choose_in_runs", lambda *own: runs_given.append(own) or choose(*own)
+    )
     monkeypatch.setattr(law, "_point_at", logged("rank", point_at))
     ranks = [[], []]
     for side, extra in enumerate((old if relation == "replace" else [], new)):
@@ -319,7 +325,9 @@ def test_the_steps_that_are_run_add_up_to_the_cost(query, relation, monkeypatch,
     spent = 0
     for (name, first, _), (_, second, _) in zip(*logs, strict=True):
         if name == "noise":
-            spent += sum(abs(x - y) for x, y in zip(first[1], second[1], strict=True)) / first[0].scale
+            spent += (
+                sum(abs(x - y) for x, y in zip(first[1], second[1], strict=True)) / first[0].scale
+            )
         elif name == "search":
             moves = np.subtract(second[0], first[0])
             spent += (max(moves.max(), 0) - min(moves.min(), 0)) * sum(1 / x for x in first[2])

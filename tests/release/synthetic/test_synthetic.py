@@ -177,7 +177,8 @@ def test_a_range_that_is_chosen_says_what_it_clipped(publish):
     answer = publish(data, copy({"x": "float"}), cost=lb.GDP(mu=0.3)).queries["copy"]
     (bound,) = answer.bounds
     assert bound.cut == pytest.approx((data["x"] > bound.high).sum(), abs=bound.cut_error)
-    assert any(f"About {bound.cut:,} of its values were clipped" in x for x in answer.notes)
+    is_said = any(f"About {bound.cut:,} of its values lie beyond" in x for x in answer.notes)
+    assert is_said == (bound.cut > bound.cut_error)
 
 
 @pytest.mark.parametrize(

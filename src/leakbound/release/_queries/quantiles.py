@@ -25,7 +25,8 @@ _IF_EMPTY = (
     "the same by and where can show that there are enough."
 )
 _IF_FEW = (
-    "A level has no value if too few lie in its group or beyond it. State a clip, or raise the cost."
+    "A level has no value if too few values lie in its group, or beyond it. State a clip, or raise "
+    "the cost."
 )
 
 

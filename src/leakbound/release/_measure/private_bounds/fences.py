@@ -52,5 +52,7 @@ def _fence(
         start = bisect_right(range(grid.size), limit, start, key=grid.point)
     steps.append((start, outer))
     ends = [start for start, _ in steps[1:]] + [grid.size]
-    runs = [(start, end, loss) for (start, loss), end in zip(steps, ends, strict=True) if start < end]
+    runs = [
+        (start, end, loss) for (start, loss), end in zip(steps, ends, strict=True) if start < end
+    ]
     return runs if side > 0 else [(grid.size - y, grid.size - x, loss) for x, y, loss in runs]

@@ -76,8 +76,7 @@ class RangeLaw(AdaptiveLaw):
         self._sizes = RealNoise.on_vectors(self._part(5), signed=False, cells=groups)
         self._zoom = Zoom(self._part(7))
         self._medians = [
-            weighted_ranks(grid, [0.5], self._part(14), depth)
-            for depth, grid in enumerate(GRIDS)
+            weighted_ranks(grid, [0.5], self._part(14), depth) for depth, grid in enumerate(GRIDS)
         ]
 
     def _part(self, percent: int) -> BudgetShare:
@@ -135,7 +134,8 @@ class RangeLaw(AdaptiveLaw):
 
     def _is_enough(self, size: float, depth: int) -> bool:
         """For the median to lie among the values, which crowd a cell of the grid before."""
-        return size * WHOLE_CAP >= 2 * self._medians[depth].error(SIGNIFICANCE * (1000 if depth else 1))
+        points = 1000 if depth else 1
+        return size * WHOLE_CAP >= 2 * self._medians[depth].error(SIGNIFICANCE * points)
 
     def _located(self, groups: Sequence[Scans], depth: int, sides: int) -> Iterator[Located]:
         """With one of `sides`, the range is symmetric."""
@@ -324,9 +324,9 @@ class _DomainLaw(_BinsLaw):
         total = sum(n * x for x, n in in_steps(counts, grid, found.centre, radius))
         (noisy,) = self.noise.draw([Fraction(total, WHOLE_CAP * STEPS)])
         reliable = is_enough and cut - error < size / 2
-        side, each = (found.up > 2 * found.down) - (found.down > 2 * found.up), radius / max(size, 1)
-        mean = found.centre + each * noisy
-        tail = Tail(side, found.centre, radius, mean, each * self.noise.deviation)
+        side = (found.up > 2 * found.down) - (found.down > 2 * found.up)
+        mean, deviation = (radius * x / max(size, 1) for x in (noisy, self.noise.deviation))
+        tail = Tail(side, found.centre, radius, found.centre + mean, deviation)
         return ChosenDomain(
             [Settled("centred sum", self.noise, rows * radius, [rows * radius * noisy])],
             [*bounds, _bound(edges, cut * rows, error * rows, reliable)],

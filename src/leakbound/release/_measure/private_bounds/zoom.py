@@ -48,7 +48,9 @@ class Zoom:
             totals.append(sum(crowding(x, depth, most) for x, most in rooms if most is not None))
         # Values that look exact on the next grid may still differ on a later one.
         most_from = (max(totals[depth:], default=0) for depth in range(len(totals) + 1))
-        return self._search.first([-(-total // WHOLE_CAP) for total in most_from])
+        counts = [-(-total // WHOLE_CAP) for total in most_from]
+        # A grid too many would triple the noise, so the threshold is higher than a cap's.
+        return self._search.first(counts, 1.5 * self._search.least_threshold)
 
 
 def crowding(scans: Scans, depth: int, room: int) -> int:
