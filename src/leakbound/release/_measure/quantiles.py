@@ -17,7 +17,7 @@ from leakbound._mechanisms.basic.declared import Declared
 from leakbound._noise.cauchy import rounded_cauchy
 from leakbound._noise.discrete import choose
 from leakbound._noise.selection import choose_in_runs
-from leakbound._noise.uniform import Integers, exp_between, integers_below
+from leakbound._noise.uniform import exp_between, integers_below
 from leakbound._numerics.bounds import enclose, enclose_root
 from leakbound.release._measure.measurements import SIGNIFICANCE, BudgetShare, Law, Measurement
 from leakbound.release._measure.smooth_sensitivity import leading_gaps
@@ -75,7 +75,7 @@ class ExponentialMechanism(Law):
         groups: int = 1,
         both_ways: bool = False,
         depth: int = 0,
-        measure: Callable[[Any], Integers] | None = None,
+        measure: Callable[[Any], Any] | None = None,
     ) -> None:
         """Neighbors differ in so many `groups`, each of which gains or loses `rows`, or both.
 

@@ -51,7 +51,8 @@ def settled_variables(
             labels, cells = tuple(label for label, _ in keys), tuple(cell for _, cell in keys)
             variables[at] = replace(variable, cells=cells, labels=labels)
         else:
-            assert isinstance(own := found.outcome, ChosenDomain)
+            own = found.outcome
+            assert isinstance(own, ChosenDomain)
             variables[at] = replace(variable, edges=tuple(own.edges), is_chosen=True, tail=own.tail)
     return variables
 

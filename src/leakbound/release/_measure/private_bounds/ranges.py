@@ -232,7 +232,7 @@ class _BinsLaw(RangeLaw):
         counted = depth_for(low, high)
         edges = self._edges(Fraction(low), Fraction(high), GRIDS[counted])
         # The window must hold the edges too, once they are round.
-        if (wider := depth_for(float(edges[0]), float(edges[-1]))) < counted:
+        while (wider := depth_for(float(edges[0]), float(edges[-1]))) < counted:
             counted, edges = wider, self._edges(edges[0], edges[-1], GRIDS[wider])
         return replace(found, depth=counted), edges, size, self._is_enough(size, depth)
 

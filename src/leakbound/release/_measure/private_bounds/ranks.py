@@ -86,6 +86,8 @@ class UnclippedQuantiles(Outcome):
 
 
 class _CappedQuantilesLaw(AdaptiveLaw):
+    statistic: Capped
+    noise: ExponentialMechanism
     distribution = ExponentialMechanism.distribution
 
     def __init__(self, measurement: CappedQuantiles, share: BudgetShare) -> None:
@@ -119,7 +121,8 @@ class _UnclippedLaw(_CappedQuantilesLaw):
 
     def __init__(self, measurement: CappedQuantiles, share: BudgetShare) -> None:
         self.statistic, self._levels = measurement.statistic, measurement.levels
-        assert isinstance(bins := self.statistic.bins, Points)
+        bins = self.statistic.bins
+        assert isinstance(bins, Points)
         self._grids = (bins,) if bins.step else GRIDS
         self._choice = measurement.choice(levels_of(measurement.statistic), share)
         rest, zooming = self._choice.rest, Fraction(0 if bins.step else 10, 100)

@@ -29,7 +29,7 @@ from leakbound.release._statistics.quantization import Points
 from leakbound.release._workload.answers import result_of
 
 ROWS, PEOPLE = lb.Neighbors.add_remove(), lb.Neighbors.add_remove(unit="person")
-RAND = Path(__file__).parents[2] / "examples" / "randhie.csv"
+RAND = Path(__file__).parents[3] / "examples" / "randhie.csv"
 SLOW = pytest.mark.slow
 SHAPES = {
     "normal": lambda rng, n: rng.normal(50, 10, n),
@@ -121,6 +121,13 @@ def test_each_group_is_resolved_where_it_lies_despite_a_sentinel(seeded_noise):
     data = grouped(**{g: [*rng.normal(x, 1e-3, 3000), *[0] * 500] for g, x in places.items()})
     (rows,) = runs(data, release.Quantiles(column="x", by={"g": list(places)}), 1)
     assert [row.value for row in rows] == pytest.approx(data.groupby("g").x.median(), abs=1e-4)
+
+
+def test_values_just_below_a_round_number_stay_there(publish):
+    data = {"x": 1e9 + np.arange(-50, 50) / 10_000}
+    query = release.Quantiles(name="q", column="x", levels=[0, 0.455, 1])
+    rows = publish(data, query, cost=lb.PureDP(epsilon=1e4)).queries["q"].rows
+    assert [row.value for row in rows] == pytest.approx(data["x"][[0, 45, 99]], abs=2e-4, rel=0)
 
 
 @pytest.mark.parametrize("shape", shapes("integers"))
