@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
-from itertools import accumulate
+from itertools import accumulate, compress
 
 from leakbound.release._measure.measurements import SIGNIFICANCE, BudgetShare, Law, Measurement
 from leakbound.release._measure.private_bounds.noise import Outcome, RealNoise, Settled
@@ -37,6 +37,8 @@ _RINGS = (STEPS // 8, STEPS // 4, STEPS // 2, STEPS - 1)
 _LEAST_INDEX, _LEAST_GROWTH, _MOST_GROWTH = 1.0, 0.1, 2.0
 """Of a tail, and of what its index gains in an octave."""
 _FALSE_ALARM = 2e-3
+_LEAST_POINTS = 2 * _HEADROOM + 1
+"""Across the range of a search that stops at once."""
 
 Span = tuple[float, float, float]
 
@@ -80,9 +82,7 @@ class _VarianceLaw(RangeLaw):
         kept = [at for at, size in enumerate(sizes) if self._is_enough(size, depth)]
         found = list(self._located([scans[at] for at in kept], depth, 1))
         ends = [(x.centre - _HEADROOM * x.up, x.centre + _HEADROOM * x.up) for x in found]
-        wanted = [depth_for(*own) for own in ends]
-        # Each scan that is used takes a part of the cost, so few are.
-        depths = [min(own, max(depth, min(wanted))) for own in wanted]
+        depths = _depths(ends, depth)
         used = max(len(set(depths)), 1)
         totals = [
             _totals(scans[at], own, counted, used)
@@ -146,6 +146,14 @@ class _VarianceLaw(RangeLaw):
             return TOO_FEW if is_spread else TOO_ALIKE
         high += clipped_squares(rings, used * self._rings.deviation, 1 / rows) / counts[1]
         return max(low, 0.0), value, max(high, value)
+
+
+def _depths(ends: Sequence[tuple[float, float]], depth: int) -> list[int]:
+    """Each scan that is used adds to the noise, so a group with no spread gets none of its own."""
+    wanted, grid = [depth_for(*own) for own in ends], GRIDS[depth]
+    has_spread = [index_of(grid, high) - index_of(grid, low) > _LEAST_POINTS for low, high in ends]
+    finest = max(compress(wanted, has_spread), default=min(wanted, default=0))
+    return [min(own, finest) for own in wanted]
 
 
 def _totals(scans: Scans, found: Located, depth: int, used: int) -> list[Fraction]:
