@@ -48,7 +48,9 @@ def toward_zero(number: Node) -> Node:
 
 def _point_index(dialect: Dialect, value: Node, points: Points) -> Node:
     """The slack keeps a value that is a point there, whatever the round-off of the quotient."""
-    zero, slack = integer(points.zero), literal(max(1e-7, 10.0 ** (points.digits - 15)))
+    zero = integer(points.zero)
+    # It is the same part of a value for any number of digits, so that those grids agree.
+    slack = literal(1e-7 if points.step else 10.0 ** (points.digits - 15))
     if points.step:
         furthest = float(points.zero * points.step)
         steps = dialect.quotient(clipped(value, (-furthest, furthest)), points.step)

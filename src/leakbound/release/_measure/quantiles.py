@@ -14,7 +14,7 @@ from leakbound._core import checks
 from leakbound._mechanisms.basic.bounded_range import BoundedRange
 from leakbound._noise.discrete import choose
 from leakbound._noise.selection import choose_in_runs
-from leakbound._noise.uniform import Integers, integers_below
+from leakbound._noise.uniform import integers_below
 from leakbound._numerics.bounds import enclose, enclose_root
 from leakbound.release._measure.measurements import SIGNIFICANCE, BudgetShare, Law, Measurement
 from leakbound.release._statistics.sensitivity import SensitivityBound
@@ -69,7 +69,7 @@ class ExponentialMechanism(Law):
         groups: int = 1,
         both_ways: bool = False,
         depth: int = 0,
-        measure: Callable[[Any], Integers] | None = None,
+        measure: Callable[[Any], Any] | None = None,
     ) -> None:
         """Neighbors differ in so many `groups`, each of which gains or loses `rows`, or both.
 

@@ -75,17 +75,19 @@ class _SmoothQuery(ClippedQuery):
         ]
 
     def _answer(self, groups: Sequence[Labels], measured: Sequence[Measured]) -> Iterator[Row]:
-        grid, (own,), caution = self._grid(), measured, None
+        grid, (own,), caution, is_known = self._grid(), measured, None, True
         if isinstance(grid, Grid):
             low, high = map(checks.as_typed, grid.clip)
             values = [float(min(low + max(at, 0) * grid.step, high)) for at in own.values[0]]
         else:
             assert own.outcome
             values = list(own.outcome.statistics[0].values)
-            if own.outcome.bounds[0].high == float(radii_of(grid)[-1]):
+            (bound,) = own.outcome.bounds
+            if bound.high == float(radii_of(grid)[-1]):
                 caution = TOO_LARGE
+            is_known = bound.reliable and not caution
         for keys, value in zip(self._row_keys(), values, strict=True):
-            yield Row(keys=keys, value=value, caution=caution)
+            yield Row(keys=keys, value=value if is_known else None, caution=caution)
 
     def _notes(self) -> list[str]:
         step = self._grid().step

@@ -46,9 +46,8 @@ class Row:
             the true one, once the values are rounded to the query's `resolution`.
         caution: For a quantile, whose rank error says nothing in an empty group: "may be empty" if
             a released count cannot rule that out, and "size unknown" if there is no such count.
-            With no `clip`, "may be past the data" if its rank error reaches their end. For any row,
-            "too few units", "values too large" or "values too alike" if its bounds could not be
-            chosen.
+            For any row, "too few units", "values too large", "values too alike" or "values out of
+            range" if its bounds could not be chosen, or a quantile with no `clip` determined.
     """
 
     keys: Mapping[str, Scalar | None]

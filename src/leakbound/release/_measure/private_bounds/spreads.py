@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
-from itertools import accumulate
+from itertools import accumulate, compress
 
 from leakbound.release._measure.measurements import SIGNIFICANCE, BudgetShare, Law, Measurement
 from leakbound.release._measure.private_bounds.noise import Outcome, RealNoise, Settled
@@ -36,6 +36,9 @@ _RINGS = (STEPS // 8, STEPS // 4, STEPS // 2, STEPS - 1)
 """Where each begins. The last has the values that are clipped."""
 _LEAST_INDEX, _LEAST_GROWTH, _MOST_GROWTH = 1.0, 0.1, 2.0
 """Of a tail, and of what its index gains in an octave."""
+_FALSE_ALARM = 2e-3
+_LEAST_POINTS = 2 * _HEADROOM + 1
+"""Across the range of a search that stops at once."""
 
 Span = tuple[float, float, float]
 
@@ -79,9 +82,7 @@ class _VarianceLaw(RangeLaw):
         kept = [at for at, size in enumerate(sizes) if self._is_enough(size, depth)]
         found = list(self._located([scans[at] for at in kept], depth, 1))
         ends = [(x.centre - _HEADROOM * x.up, x.centre + _HEADROOM * x.up) for x in found]
-        wanted = [depth_for(*own) for own in ends]
-        # Each scan that is used takes a part of the cost, so few are.
-        depths = [min(own, max(depth, min(wanted))) for own in wanted]
+        depths = _depths(ends, depth)
         used = max(len(set(depths)), 1)
         totals = [
             _totals(scans[at], own, counted, used)
@@ -133,16 +134,26 @@ class _VarianceLaw(RangeLaw):
         off, spread = (used * noise.error(significance) for noise in (self._sums, self.noise))
         if counts[1] <= 0:
             return TOO_FEW
-        if rings[-1] > max(used * self._rings.error(2e-3), sum(rings[:-1])):
+        clipped, clear = rings[-1], used * self._rings.error(_FALSE_ALARM)
+        if clipped > max(clear, rings[-2]):
             return OUT_OF_RANGE
         low = (squares - spread) / counts[0] - min((abs(total) + off) / counts[1], 1) ** 2
         high = (squares + spread) / counts[1] - (max(abs(total) - off, 0) / counts[0]) ** 2
         value = max(squares / size - min(abs(total) / size, 1) ** 2, 0.0)
-        # If the range shows no spread, then all of it may come from a few values beyond.
-        if low <= 0 and (used * self._rings.error() * rows > 0.5 or rings[-1] * rows > 0.5):
-            return TOO_FEW if sum(rings[:2]) > 2 * used * self._rings.error() else TOO_ALIKE
+        # Unless the range shows a spread of its own, all of it may come from a few values beyond.
+        is_spread = max(squares - clipped, (sum(rings[:-1]) - clipped) / 1.2) > clear
+        if (low <= 0 or not is_spread) and (clear + clipped) * rows > 0.5:
+            return TOO_FEW if is_spread else TOO_ALIKE
         high += clipped_squares(rings, used * self._rings.deviation, 1 / rows) / counts[1]
         return max(low, 0.0), value, max(high, value)
+
+
+def _depths(ends: Sequence[tuple[float, float]], depth: int) -> list[int]:
+    """Each scan that is used adds to the noise, so a group with no spread gets none of its own."""
+    wanted, grid = [depth_for(*own) for own in ends], GRIDS[depth]
+    has_spread = [index_of(grid, high) - index_of(grid, low) > _LEAST_POINTS for low, high in ends]
+    finest = max(compress(wanted, has_spread), default=min(wanted, default=0))
+    return [min(own, finest) for own in wanted]
 
 
 def _totals(scans: Scans, found: Located, depth: int, used: int) -> list[Fraction]:

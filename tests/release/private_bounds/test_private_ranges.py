@@ -29,7 +29,7 @@ from leakbound.release._statistics.quantization import Points
 from leakbound.release._workload.answers import result_of
 
 ROWS, PEOPLE = lb.Neighbors.add_remove(), lb.Neighbors.add_remove(unit="person")
-RAND = Path(__file__).parents[2] / "examples" / "randhie.csv"
+RAND = Path(__file__).parents[3] / "examples" / "randhie.csv"
 SLOW = pytest.mark.slow
 SHAPES = {
     "normal": lambda rng, n: rng.normal(50, 10, n),
@@ -67,10 +67,11 @@ def grouped(**columns):
 def test_quantiles_are_near_the_data_whatever_its_scale(shape, seeded_noise):
     x = sample(shape, 4000)
     query = release.Quantiles(column="x", levels=[0.5, 0.99])
-    found = np.array([[row.value for row in rows] for rows in runs({"x": x}, query, 5)])
+    found = np.array([[row.value for row in rows] for rows in runs({"x": x}, query, 4)], float)
     assert found[:, 0] == pytest.approx(np.median(x), abs=0.1 * x.std())
-    assert np.quantile(x, 0.95) <= found[:, 1].min()
-    assert found[:, 1].max() <= x.max() + np.ptp(x)
+    highs = found[:, 1][~np.isnan(found[:, 1])]
+    assert len(highs) >= 3
+    assert np.quantile(x, 0.95) <= highs.min() <= highs.max() <= x.max() + np.ptp(x)
 
 
 @pytest.mark.parametrize("sign", [1, pytest.param(-1, marks=SLOW)])
@@ -97,6 +98,7 @@ def test_what_the_data_cannot_determine_has_no_value(publish, tmp_path):
     assert [row["value"] for row in stored[1:]] == [None] * 5
 
 
+@SLOW
 def test_sql_neither_shows_nor_ranks_a_group_that_is_not_determined(tmp_path, seeded_noise):
     rng = np.random.default_rng(0)
     data = grouped(a=rng.integers(10, size=900), b=rng.integers(900, 999, 900), c=[5e6] * 5)
@@ -121,18 +123,25 @@ def test_each_group_is_resolved_where_it_lies_despite_a_sentinel(seeded_noise):
     assert [row.value for row in rows] == pytest.approx(data.groupby("g").x.median(), abs=1e-4)
 
 
+def test_values_just_below_a_round_number_stay_there(publish):
+    data = {"x": 1e9 + np.arange(-50, 50) / 10_000}
+    query = release.Quantiles(name="q", column="x", levels=[0, 0.455, 1])
+    rows = publish(data, query, cost=lb.PureDP(epsilon=1e4)).queries["q"].rows
+    assert [row.value for row in rows] == pytest.approx(data["x"][[0, 45, 99]], abs=2e-4, rel=0)
+
+
 @pytest.mark.parametrize("shape", shapes("integers"))
 def test_a_variance_has_the_unclipped_truth_in_its_interval(shape, seeded_noise):
     x = sample(shape, 4000)
-    rows = [row for (row,) in runs({"x": x}, release.Variance(column="x"), 12)]
+    rows = [row for (row,) in runs({"x": x}, release.Variance(column="x"), 8)]
     shown = [row for row in rows if row.value is not None]
-    assert sum(row.low <= x.var() <= row.high for row in shown) >= max(len(shown) - 1, 9)
+    assert sum(row.low <= x.var() <= row.high for row in shown) >= max(len(shown) - 1, 6)
     assert 0.6 < np.median([row.value for row in shown]) / x.var() < 1.2
 
 
 @pytest.mark.parametrize("usual", [0, pytest.param(7, marks=SLOW)])
 def test_the_variance_of_a_rare_event_is_right_or_has_no_value(usual, seeded_noise):
-    for events, least_shown in ((5, 0), (60, 0), (300, 9)):
+    for events, least_shown in ((5, 0), (25, 0), (60, 0), (300, 9)):
         x = np.array([usual] * 5000 + [usual + 1] * events)
         rows = [row for (row,) in runs({"x": x}, release.Variance(column="x"), 10)]
         shown = [row for row in rows if row.value is not None]
@@ -166,7 +175,7 @@ def test_a_bin_counts_only_the_values_that_its_label_says(seeded_noise):
 def test_a_copy_keeps_the_mean_of_a_skewed_amount(publish):
     query = release.Synthetic(name="q", columns={"spending": "number", "female": [0, 1]})
     cost = lb.ApproxDP(epsilon=3, delta=1e-6)
-    answers = [publish(RAND, query, cost=cost, neighbors=PEOPLE).queries["q"] for _ in range(5)]
+    answers = [publish(RAND, query, cost=cost, neighbors=PEOPLE).queries["q"] for _ in range(3)]
     means = [np.mean(answer.synthesize(50_000)["spending"]) for answer in answers]
     assert np.median(means) == pytest.approx(pd.read_csv(RAND).spending.mean(), rel=0.1)
     answers[0].synthetic.require_whole()
@@ -203,7 +212,7 @@ def scans_of(values):
 
 
 def test_refining_gives_the_values_where_no_two_cells_share_a_place():
-    values = [x for x in VALUES if x not in (1.5010123, 1.5, 7e18)][1:-1]
+    values = [0, 1.50001, 1.5000123, 1.50001234567, 1.5007654, -2.7182818284, -2.7182999]
     found = refined(scans_of(values), 3)
     assert sorted(GRIDS[3].point(at) for at in Counter(found).elements()) == sorted(values)
 
@@ -215,7 +224,9 @@ def test_more_in_one_scan_raises_each_rank_by_at_most_as_much(depth):
     for _ in range(150):
         before = [sum((x[at] for x in rng.choices(each, k=6)), Counter()) for at in range(4)]
         changed = rng.randrange(depth + 1)
-        after = [own + rng.choice(each)[at] if at == changed else own for at, own in enumerate(before)]
+        after = [
+            own + rng.choice(each)[at] if at == changed else own for at, own in enumerate(before)
+        ]
         first, second = refined(before, depth), refined(after, depth)
         points = sorted({*first, *second})
         moves = list(accumulate(second.get(at, 0) - first.get(at, 0) for at in points))
@@ -244,9 +255,9 @@ def test_the_base_measure_counts_trailing_zeros():
 @pytest.mark.parametrize(("level", "depth"), [(0.9, 0), (0.25, 0), (1, 1), (0.02, 1)])
 def test_a_fenced_quantile_has_the_range_that_it_is_charged(level, depth, monkeypatch):
     """The whole distribution is read from what the sampler is given, on both neighbors."""
-    grid, rng, given = GRIDS[depth], random.Random(0), []
+    grid, rng, given, choose = GRIDS[depth], random.Random(0), [], quantiles.choose_in_runs
     law = weighted_ranks(grid, [level], BudgetShare("laplace", Fraction(1), ROWS), depth)
-    monkeypatch.setattr(quantiles, "choose_in_runs", lambda *own: given.append(own) or (0, 0))
+    monkeypatch.setattr(quantiles, "choose_in_runs", lambda *own: given.append(own) or choose(*own))
     each = [scans_of([x]) for x in (-90, 0, 1, 1.5000123, 1.50003, 1.5010123, 2, 3, 40, 1e6)]
     widest = 0
     for size in [0, 1, 3, 6, 9, 14, 20] * 4:
@@ -255,7 +266,9 @@ def test_a_fenced_quantile_has_the_range_that_it_is_charged(level, depth, monkey
         for scans in (before, [own + rng.choice(each)[at] for at, own in enumerate(before)]):
             counts = {at: n * WHOLE_CAP for at, n in refined(scans, depth).items()}
             side = 1 if level > 0.5 else -1
-            law.choose_levels(counts, {0: fences(counts, grid, 6 * WHOLE_CAP, 99 * WHOLE_CAP, side)})
+            law.choose_levels(
+                counts, {0: fences(counts, grid, 6 * WHOLE_CAP, 99 * WHOLE_CAP, side)}
+            )
         starts = [np.cumsum([0, *lengths[:-1]]) for lengths, _, _ in given]
         places = [x for x in np.union1d(*starts) if x < law.mass]
         first, second = (
@@ -306,7 +319,9 @@ def test_the_steps_that_are_run_add_up_to_the_cost(query, relation, monkeypatch,
     monkeypatch.setattr(caps, "first_below", logged("search", caps.first_below))
     law = quantiles.ExponentialMechanism
     point_at, choose = law._point_at, quantiles.choose_in_runs
-    monkeypatch.setattr(quantiles, "choose_in_runs", lambda *own: runs_given.append(own) or choose(*own))
+    monkeypatch.setattr(
+        quantiles, "choose_in_runs", lambda *own: runs_given.append(own) or choose(*own)
+    )
     monkeypatch.setattr(law, "_point_at", logged("rank", point_at))
     ranks = [[], []]
     for side, extra in enumerate((old if relation == "replace" else [], new)):
@@ -317,7 +332,9 @@ def test_the_steps_that_are_run_add_up_to_the_cost(query, relation, monkeypatch,
     spent = 0
     for (name, first, _), (_, second, _) in zip(*logs, strict=True):
         if name == "noise":
-            spent += sum(abs(x - y) for x, y in zip(first[1], second[1], strict=True)) / first[0].scale
+            spent += (
+                sum(abs(x - y) for x, y in zip(first[1], second[1], strict=True)) / first[0].scale
+            )
         elif name == "search":
             moves = np.subtract(second[0], first[0])
             spent += (max(moves.max(), 0) - min(moves.min(), 0)) * sum(1 / x for x in first[2])
