@@ -173,7 +173,7 @@ def test_an_answer_that_its_range_may_have_spoilt_says_so(x, kind, caution, publ
     result = publish({"x": x}, query_of(**kind), neighbors=REPLACE, dataset_size=len(x))
     (row,) = result.queries["q"].rows
     assert row.caution == caution
-    assert abs(row.value or 0) <= 20 * x.max() + 1e-13
+    assert row.value == (pytest.approx(0, abs=1e-12) if "alike" in caution else None)
 
 
 @pytest.mark.slow
