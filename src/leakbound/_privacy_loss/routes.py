@@ -95,7 +95,7 @@ def _with_renyi(
         )
     attained = cache(lambda: of_pairs(product.milder).lower)
     needs_quadrature = any(pair.renyi(1.0) is None for pair, _ in product.factors)
-    if needs_quadrature and bounds.upper <= usual_loss * attained():
+    if needs_quadrature and bounds.upper <= max(usual_loss, 1 + tolerance) * attained():
         return bounds
     upper = by_renyi(product)
     return at_most(bounds if bounds.lower <= upper else Bounds(attained(), math.inf), upper)

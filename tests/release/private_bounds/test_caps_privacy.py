@@ -42,7 +42,7 @@ def read(own, is_laplace):
     query = release.Mean(name="q", column="x", by={"site": range(4)})
     workload = workload_of(table, [query], LAPLACE if is_laplace else lb.ZCDP(rho=1e-3))
     if not is_laplace:
-        workload = workload.with_laws(*workload.calibrations(GAUSSIAN, ["gaussian"]).values())
+        workload = workload.with_laws(workload.calibrated(GAUSSIAN, ["gaussian"]))
     sums = workload.statistics[1]
     assert sums.norm == 2 - is_laplace
     with opened(table, workload.columns) as backend:

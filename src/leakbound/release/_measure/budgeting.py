@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from fractions import Fraction
 
 from leakbound._accounting.calibrate import calibrate
@@ -14,6 +15,9 @@ from leakbound._mechanisms.base import Mechanism
 from leakbound._mechanisms.composition import compose
 from leakbound._numerics.bounds import enclose_root, text_up
 from leakbound.release._measure.measurements import BudgetShare, Family, Law, Measurement
+
+_LEAST_GAIN = 1.01
+"""A smaller gain in epsilon is not worth the cost's delta."""
 
 
 class Laws(dict[Measurement, Law]):
@@ -29,10 +33,10 @@ def calibrated_laws(
     families: Iterable[Family],
     extra: list[Mechanism],
     neighbors: Neighbors,
-) -> dict[Family, Laws]:
+) -> Laws:
     """Laws that, with the extra mechanisms, are certified to meet the cost as it was typed.
 
-    There is one set for each noise family that can meet it.
+    Of the noise families that can meet it, that with the least `log_mean_noise` is used.
     """
     whole = sum(weight for measurement, weight in weights.items() if measurement.leaks)
 
@@ -56,40 +60,60 @@ def calibrated_laws(
             for one, weight in weights.items()
         )
 
+    def guessed(family: Family, factor: float = 1) -> Laws:
+        amount = Fraction(_first_guess(cost, family)) * Fraction(factor)
+        return laws(family, amount if family == "laplace" else amount**2)
+
+    def whole_release(found: Laws) -> Mechanism:
+        return compose(*(law.mechanism for law in found.values()), *extra)
+
+    def is_over(found: Laws) -> bool:
+        """Whether a quick, rough account already shows that they miss the cost."""
+        limit = limit_of(just_within(cost))
+        return limit.accounted(whole_release(found), 0.05).lower > limit.value
+
     def fitted(family: Family) -> Laws:
-        power = 1 if family == "laplace" else 2
-        guess = Fraction(_first_guess(cost, family))
+        def factor() -> float:
+            return calibrate(lambda x: whole_release(guessed(family, x)), just_within(cost))
 
-        def build(factor: float) -> Mechanism:
-            found = laws(family, (guess * Fraction(factor)) ** power)
-            return compose(*(law.mechanism for law in found.values()), *extra)
+        if family != "laplace" or not isinstance(cost, PureDP | ApproxDP) or fixed:
+            return guessed(family, factor())
+        # The epsilons add up exactly, and the accountant seldom gains on that with a delta.
+        may_gain = amounts_of(cost).get("delta") and not is_over(guessed(family, _LEAST_GAIN))
+        if may_gain and (gain := factor()) > _LEAST_GAIN:
+            return guessed(family, gain)
+        exact = laws(family, amounts_of(cost)["epsilon"])
+        exact.adds_up = True
+        return exact
 
-        if family == "laplace" and isinstance(cost, PureDP | ApproxDP) and not fixed:
-            # The epsilons add up exactly, and the accountant seldom gains on that with a delta.
-            factor = calibrate(build, just_within(cost)) if amounts_of(cost).get("delta") else 1
-            if factor > 1.001:
-                return laws(family, guess * Fraction(factor))
-            exact = laws(family, amounts_of(cost)["epsilon"])
-            exact.adds_up = True
-            return exact
-        return laws(family, (guess * Fraction(calibrate(build, just_within(cost)))) ** power)
+    def noise(found: Laws) -> float:
+        return log_mean_noise(found, weights)
+
+    def is_beaten(family: Family, best: Laws) -> bool:
+        """Whether it is over the cost while still the noisier, which spares its calibration."""
+        factor = 0.99 * math.exp(min(noise_at_guess[family] - noise(best), 1))
+        with suppress(BadValue):
+            return noise(probe := guessed(family, factor)) > noise(best) and is_over(probe)
+        return False
 
     if not whole:
         free = laws("laplace", Fraction(1))
         free.adds_up = not fixed
-        return {"laplace": free}
-    options = {}
-    for family in families:
-        try:
-            with ignoring_width():
-                options[family] = fitted(family)
-        except (BadValue, Unreachable):
-            continue
+        return free
+    noise_at_guess = dict.fromkeys(families, math.inf)
+    options: list[Laws] = []
+    for family in noise_at_guess if len(noise_at_guess) > 1 else ():
+        with suppress(BadValue):
+            noise_at_guess[family] = noise(guessed(family))
+    for family in sorted(noise_at_guess, key=noise_at_guess.__getitem__):
+        with suppress(BadValue, Unreachable), ignoring_width():
+            if not any(is_beaten(family, best) for best in options):
+                options.append(fitted(family))
     if not options:
         raise BadArgument(
             "the cost is too small for these queries; raise it, or lower their bounds"
         )
-    return options
+    return min(options, key=noise)
 
 
 def log_mean_noise(laws: Laws, weights: Mapping[Measurement, Fraction]) -> float:

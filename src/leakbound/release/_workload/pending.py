@@ -45,7 +45,7 @@ def within_payment(
 def _ever_noisier(workload: Workload, family: Family) -> Iterator[tuple[Workload, Level]]:
     for cut in _CUTS:
         try:
-            (laws,) = workload.calibrations(cost := _reduced(workload.cost, cut), [family]).values()
+            laws = workload.calibrated(cost := _reduced(workload.cost, cut), [family])
         except BadArgument:
             # No noise of this family meets so low a cost.
             return

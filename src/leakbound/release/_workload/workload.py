@@ -23,7 +23,6 @@ from leakbound.posterior._models.base import Parameters
 from leakbound.release._measure.budgeting import (
     Laws,
     calibrated_laws,
-    log_mean_noise,
     noise_families,
 )
 from leakbound.release._measure.measurements import Family, Measurement
@@ -190,11 +189,10 @@ class Workload:
 
     @cached_property
     def laws(self) -> Laws:
-        options = self.calibrations(self.cost, noise_families(self.cost))
-        return min(options.values(), key=lambda laws: log_mean_noise(laws, self.weights))
+        return self.calibrated(self.cost, noise_families(self.cost))
 
-    def calibrations(self, cost: Level, families: Sequence[Family]) -> dict[Family, Laws]:
-        """The laws that meet this cost, under each of these noise families that can."""
+    def calibrated(self, cost: Level, families: Sequence[Family]) -> Laws:
+        """The laws that meet this cost, under the best of these noise families."""
         selections = [one.mechanism(self.neighbors) for one in self.selections.values()]
         extra = [] if self.slack else selections
         with progress("Calibrating"):
