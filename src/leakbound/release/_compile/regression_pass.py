@@ -4,6 +4,7 @@ The SQL is that of `_regression/scan.py`, which says why a row's terms are bound
 its number of columns grow in step with the coefficients, since a matrix is summed row by row.
 """
 
+import math
 from collections.abc import Sequence
 from fractions import Fraction
 
@@ -27,16 +28,22 @@ from leakbound._data.columns import Column
 from leakbound._data.records import UNDECLARED, Field, require_valid
 from leakbound.posterior._samplers.exact_sums import Rationals
 from leakbound.release._compile.aggregation import AggregationPass
-from leakbound.release._compile.arithmetic import rounded
+from leakbound.release._regression.design import Range
 from leakbound.release._regression.scan import (
     JUST_UNDER_ONE,
     ONE,
+    ROWS,
+    Binning,
     NewtonScan,
     RecordsScanner,
     RegressionRows,
     Scanner,
 )
+from leakbound.release._statistics.capped import LARGEST_VALUE
 from leakbound.release._statistics.scope import Condition
+
+_LEAST = 1e-100
+"""A smaller number counts as 0, so that no quotient underflows."""
 
 
 class RegressionPass:
@@ -64,10 +71,12 @@ class RegressionPass:
             for field, times in zip(labelled, found, strict=True):
                 if times:
                     raise BadData(f"column {field.column.name!r}: a cell {UNDECLARED}")
-        # A plan alone would not show a lack of memory or a timeout, so both kinds of scan are run.
+        # A plan alone would not show a lack of memory or a timeout, so each kind of scan is run.
         design, scanner = self._rows.design, self.run(backend)
         size = len(design.features)
         trial = NewtonScan(
+            design=design.within([(-1.0, 1.0)] * size, (0.0, 1.0)),
+            max_rows=1,
             effects=np.full(design.entries, 0.01),
             centres=np.full(size, 0.01),
             scales=np.full(size, 1.01),
@@ -75,6 +84,8 @@ class RegressionPass:
             gradient_bound=1.0,
             hessian_bound=1.0,
         )
+        columns = (ROWS, *range(size), len(design.fields) - 1)
+        scanner.histograms([Binning(at, 0.0, 1.0, 64, per_octave=1) for at in columns], 1)
         scanner.derivatives(trial)
         scanner.score_products(trial)
 
@@ -93,28 +104,26 @@ class RegressionPass:
         return RecordsScanner(self._rows, np.array(found, dtype=float).T, np.asarray(units))
 
     def records(self) -> exp.Select:
-        """A number is in steps of its half width over ONE, and a label is its place in the list."""
+        """A number is within the bounds that are stated, and a label is its place in the list."""
         design, has_unit = self._rows.design, bool(self._rows.scope.unit)
         cells = {name: self._pass.cell(field.column) for name, field in self._fields.items()}
         # The labels were checked, but a table with no snapshot may have gained one since.
         rows = self._pass.rows(cells).where(*map(self._is_valid, self._fields.values()))
-        if has_unit:
+        if has_unit and self._rows.is_bounded:
             rows = self._pass.bounding.sampled_rows(rows, self._rows.max_rows, list(cells))
-        ranges, encoded = iter([*design.bounds, design.clip]), {}
+        ranges, encoded = iter([*design.stated_bounds, design.stated_clip]), {}
         for name, field in self._fields.items():
             cell = exp.column(name)
             if field.labels:
-                places = (-ONE, ONE) if field is design.response else range(len(field.labels))
                 ifs = [
                     exp.If(this=self._dialect.cell(label), true=integer(place))
-                    for label, place in zip(field.labels, places, strict=True)
+                    for place, label in enumerate(field.labels)
                 ]
                 encoded[name] = exp.Case(this=cell, ifs=ifs)
                 continue
-            low, high = next(ranges)
-            centred = clipped(cell, (low, high)) - literal(low / 2 + high / 2)
-            step = Fraction(high - low) / (2 * ONE)
-            encoded[name] = rounded(self._dialect, centred, step, -ONE, ONE)
+            number = clipped(cell, next(ranges) or (-LARGEST_VALUE, LARGEST_VALUE))
+            is_tiny = exp.func("ABS", number) < literal(_LEAST)
+            encoded[name] = when(is_tiny, literal(0.0), number.copy())
         return self._dialect.computed_once(select_from(rows, ["unit"] * has_unit, encoded))
 
     @property
@@ -131,10 +140,30 @@ class SqlScanner(Scanner):
     """Each query reads the table once, so it is private whatever rows the others saw."""
 
     def __init__(self, rows: RegressionRows, records: str, backend: Backend) -> None:
-        self._design, self._max_rows = rows.design, rows.max_rows
+        self._design, self._is_bounded = rows.design, rows.is_bounded
         self._unit = ["unit"] if rows.scope.unit else []
         self._records, self._backend, self._dialect = records, backend, backend.dialect
         self._places = range(rows.design.entries)
+
+    def histograms(self, binnings: Sequence[Binning], rows: int) -> list[Rationals]:
+        number, places = self._number, []
+        for one in binnings:
+            value = "n" if one.column == ROWS else self._dialect.double(f"v{one.column}")
+            place = f"({value} - {number(one.centre)}) / {number(one.width)}"
+            if one.per_octave:
+                factor = number(one.per_octave / math.log(2))
+                place = f"SIGN({place}) * LN({number(1)} + ABS({place})) * {factor}"
+            places.append(_floor(place, number(-one.half), number(one.half - 1)))
+        weight = f"CAST(FLOOR({number(ONE)} / GREATEST(n, {number(rows)})) AS BIGINT) AS part"
+        named = [f"{place} AS b{at}" for at, place in enumerate(places)]
+        binned = self._layer(self._with_sizes(), [weight, *named])
+        repeated = _repeated(binned, [f"b{at}" for at in range(len(places))])
+        total = self._dialect.summed(exp.column("part")).sql(self._dialect.name)
+        sql = f"SELECT place, entry, {total} FROM ({repeated}) AS t GROUP BY place, entry"
+        found = [np.zeros(2 * one.half, object) for one in binnings]
+        for at, own, count in self._backend.rows(sql, "Adding up for a regression"):
+            found[at][own + binnings[at].half] = Fraction(int(count), ONE)
+        return found
 
     def derivatives(self, scan: NewtonScan) -> tuple[Rationals, Rationals]:
         both = [*self._integers("g", "for_gradient"), *self._integers("e", "for_hessian")]
@@ -144,7 +173,7 @@ class SqlScanner(Scanner):
     def score_products(self, scan: NewtonScan) -> Rationals:
         scores = self._layer(self._terms(scan), [*self._unit, *self._integers("e", "for_gradient")])
         if self._unit:
-            dialect, most = self._dialect, integer(self._max_rows)
+            dialect, most = self._dialect, integer(scan.max_rows)
             shares = (
                 dialect.divided(dialect.summed(exp.column(f"e{at}")), most).sql(dialect.name)
                 for at in self._places
@@ -156,10 +185,7 @@ class SqlScanner(Scanner):
 
     def _terms(self, scan: NewtonScan) -> str:
         """Constants and scaled cells are 0 or above 1e-13 in size, so no product underflows."""
-        design, size = self._design, len(self._design.features)
-
-        def number(value: float) -> str:
-            return self._dialect.number(float(value))
+        design, size, number = scan.design, len(scan.design.features), self._number
 
         def scaled(at: int) -> str:
             return f"{self._dialect.double(f'v{at}')} / {number(ONE)}"
@@ -172,17 +198,17 @@ class SqlScanner(Scanner):
         effects = [f"{scaled(at)} * {number(scan.effects[at + 1])}" for at in range(size)]
         for name, block in zip(levels, design.blocks, strict=True):
             effects.append(_chosen(name, list(map(number, scan.effects[block]))))
-        total, (least, most) = _added([number(scan.effects[0]), *effects]), design.predictor_range
+        total, (least, most) = _joined([number(scan.effects[0]), *effects]), design.predictor_range
         middle, half = map(number, design.response_span)
         first = [
             f"LEAST(GREATEST({total}, {number(least)}), {number(most)}) AS u",
             f"{scaled(size + len(levels))} * {half} + {middle} AS y",
         ]
-        sql = self._layer(self._records, [*self._unit, *levels, *z, *first])
+        sql = self._layer(self._in_steps(scan, levels), [*self._unit, "part", *levels, *z, *first])
 
         one, names = number(1), [f"z{at + 1}" for at in range(size)]
         sizes = [f"{name} * {name}" if scan.norm == 2 else f"ABS({name})" for name in names]
-        length = _added([number(1 + len(levels)), *sizes])
+        length = _joined([number(1 + len(levels)), *sizes])
         mean, slope = {
             "linear": ("u", one),
             "logistic": (f"{one} / ({one} + EXP(-u))", f"{one} / ({number(2)} + EXP(u) + EXP(-u))"),
@@ -194,7 +220,8 @@ class SqlScanner(Scanner):
             [f"{mean} AS mean", f"{slope} AS slope"],
             [f"{f'SQRT({length})' if scan.norm == 2 else length} AS span"],
             [f"{half} + ABS(mean - {middle}) AS reach"],
-            [f"LEAST({steep} / (reach * span), {curved} / (slope * span * span), {one}) AS w"],
+            [f"LEAST({steep} / (reach * span), {curved} / (slope * span * span), {one}) AS fit"],
+            ["fit * part AS w"],
             [
                 f"w * LEAST(GREATEST(y - mean, -reach), reach) / {steep} * {whole} AS for_gradient",
                 f"SQRT(w * slope / {curved}) * {whole} AS for_hessian",
@@ -202,6 +229,35 @@ class SqlScanner(Scanner):
         ):
             sql = self._layer(sql, ["*", *more])
         return sql
+
+    def _in_steps(self, scan: NewtonScan, levels: Sequence[str]) -> str:
+        """The records that are kept, in steps of a half width over ONE, and their units' weights."""
+        design, number = scan.design, self._number
+
+        def steps(at: int, ends: Range) -> str:
+            low, high = ends
+            centred = f"{self._dialect.double(f'v{at}')} - {number(low / 2 + high / 2)}"
+            own = f"({centred}) / {number((high - low) / (2 * ONE))} + {number(0.5)}"
+            return f"{_floor(own, number(-ONE), number(ONE))} AS v{at}"
+
+        ranges = [*enumerate(design.bounds), (len(design.fields) - 1, design.clip)]
+        source, part = self._records, number(1)
+        if not self._is_bounded:
+            source, part = self._with_sizes(), f"LEAST({number(scan.max_rows)} / n, {part})"
+        if tests := [
+            f"v{at} BETWEEN {number(low)} AND {number(high)}" for at, (low, high) in design.narrowed
+        ]:
+            source = f"SELECT * FROM ({source}) AS t WHERE {_joined(tests, 'AND')}"
+        columns = [*self._unit, *levels, f"{part} AS part", *(steps(*one) for one in ranges)]
+        return self._layer(source, columns)
+
+    def _with_sizes(self) -> str:
+        """With the number of each unit's rows, from the same reading of the table."""
+        size = "COUNT(*) OVER (PARTITION BY unit)" if self._unit else "1"
+        return self._layer(self._records, ["*", f"{self._dialect.double(size)} AS n"])
+
+    def _number(self, value: float) -> str:
+        return self._dialect.number(float(value))
 
     def _integers(self, name: str, factor: str) -> list[str]:
         """z times the factor, cut towards zero."""
@@ -227,11 +283,7 @@ class SqlScanner(Scanner):
         """
         size, dialect = len(self._places), self._dialect
         entries = [f"e{at}" for at in self._places] + ["1"] * with_gradient
-        places = ", ".join(f"({at})" for at in range(len(entries)))
-        repeated = (
-            f"SELECT t.*, place, {_chosen('place', entries)} AS entry FROM ({vectors}) AS t "
-            f"CROSS JOIN (VALUES {places}) AS places(place)"
-        )
+        repeated = _repeated(vectors, entries)
         gradient = [
             f"WHEN place = {size} THEN g{at}" if with_gradient else "" for at in range(size)
         ]
@@ -250,11 +302,24 @@ class SqlScanner(Scanner):
         return f"SELECT {', '.join(columns)} FROM ({source}) AS t {self._dialect.fence}"
 
 
-def _added(terms: Sequence[str]) -> str:
-    """As a balanced tree, since an engine recurses on a long sum."""
-    if len(terms) == 1:
+def _floor(number: str, least: str, most: str) -> str:
+    return f"CAST(FLOOR(LEAST(GREATEST({number}, {least}), {most})) AS BIGINT)"
+
+
+def _repeated(rows: str, entries: Sequence[str]) -> str:
+    """Each row once for each of these, as its `place` and its `entry`."""
+    places = ", ".join(f"({at})" for at in range(len(entries)))
+    return (
+        f"SELECT t.*, place, {_chosen('place', entries)} AS entry FROM ({rows}) AS t "
+        f"CROSS JOIN (VALUES {places}) AS places(place)"
+    )
+
+
+def _joined(terms: Sequence[str], operator: str = "+") -> str:
+    """As a balanced tree, since an engine recurses on a long chain."""
+    if not (half := len(terms) // 2):
         return terms[0]
-    return f"({_added(terms[: len(terms) // 2])} + {_added(terms[len(terms) // 2 :])})"
+    return f"({_joined(terms[:half], operator)} {operator} {_joined(terms[half:], operator)})"
 
 
 def _chosen(index: str, options: Sequence[str], first: int = 0) -> str:

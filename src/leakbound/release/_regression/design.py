@@ -1,7 +1,8 @@
 """A generalized linear model: its family, its columns, and the names and scales of coefficients."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,8 +14,11 @@ from leakbound._numerics.rounding import Floats
 
 FAMILIES = ("linear", "logistic", "count")
 INTERCEPT = "intercept"
+MOST_COUNT = 1e9
 _FURTHEST = 30.0
 """Of a linear predictor. Within it nothing overflows or underflows, on which PostgreSQL fails."""
+
+Range = tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -27,11 +31,25 @@ class RegressionDesign:
 
     family: str
     features: tuple[Field, ...]
-    bounds: tuple[tuple[float, float], ...]
+    stated_bounds: tuple[Range | None, ...]
     factors: tuple[Field, ...]
     response: Field
-    clip: tuple[float, float]
+    stated_clip: Range | None
     names: tuple[str, ...]
+    bounds: tuple[Range, ...] = ()
+    clip: Range = (0.0, 1.0)
+    """These two give the scales, once `within` has settled them."""
+
+    def within(self, bounds: Sequence[Range], clip: Range) -> "RegressionDesign":
+        return replace(self, bounds=tuple(bounds), clip=clip)
+
+    @property
+    def narrowed(self) -> list[tuple[int, Range]]:
+        """The features whose bounds were not stated so. A record beyond one is left out.
+
+        Clipping would bias the fit, and a choice of records by their features does not.
+        """
+        return [(at, own) for at, own in enumerate(self.bounds) if own != self.stated_bounds[at]]
 
     @property
     def fields(self) -> tuple[Field, ...]:

@@ -1,8 +1,13 @@
 """The noise on a regression's sums, which together are one Laplace or Gaussian mechanism.
 
 Every sum gets noise of the same scale, and takes its share of the budget by the number of steps
-that stand for its bound. The sums are chosen adaptively, but each has a dominating pair that is
-fixed in advance. Their product is the pair of one noisy vector with the sensitivity below.
+that stand for its bound. A privacy filter keeps the sensitivities within one total: their sum under
+Laplace noise, and the sum of their squares under Gaussian noise.
+
+The sums, their shares and their number may all depend on earlier noisy values. By induction from
+the last, whatever follows a sum is dominated by one shift of all that is left. And two shifts of
+independent noise are dominated by one of their total. For Gaussian noise this is the filter of
+Smith and Thakurta (2022), "Fully Adaptive Composition for Gaussian Differential Privacy".
 """
 
 import math
@@ -10,6 +15,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
+from scipy.special import ndtri
 
 from leakbound._numerics.rounding import Floats
 from leakbound.posterior._samplers.exact_sums import Rationals
@@ -17,13 +23,14 @@ from leakbound.release._measure.measurements import AdditiveNoise, BudgetShare
 from leakbound.release._regression.scan import RegressionRows
 from leakbound.release._statistics.sensitivity import SensitivityBound
 
-_LINEAR = ((1, 2), (2, 4), (6, 6), (49, 20))
-_OTHERS = ((2, 1), (2, 2), (2, 2), (2, 1), (2, 1), (3, 2), (6, 4), (40, 18))
-"""Percent of the budget for each step's gradient and Hessian. The last step sets the accuracy."""
-_SCORES = 10
-"""The rest, which is for the covariance of the gradient."""
+LEAST_SHARE = 1e-3
+"""It is more than the rounding of the longest sum takes."""
+_MOST_NUMBERS = 2**24
+"""In all the sums. It only bounds the L1 sensitivity that is shown beside Gaussian noise."""
 _OFF_DIAGONAL = {1: Fraction(2), 2: Fraction(1414, 1000)}
 """With this weight, the upper triangle of z z' has a norm of at most that of z, squared."""
+_APART = {1: Fraction(2), 2: Fraction(14143, 10000)}
+"""The furthest that two vectors of norm 1 are, if their inner product is 0 or more."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,77 +43,72 @@ class NoisySum:
         return NoisySum(self.values * factor, self.deviation * factor)
 
 
-class SumsNoise:
-    """Each of its sums may be measured once in a release."""
+def noise_on(rows: RegressionRows, share: BudgetShare) -> AdditiveNoise:
+    """It does not rest on a declared number of units, since each scan may see other rows."""
+    total = int((1 + rows.scope.replace) / rows.step)
+    if share.family == "laplace":
+        return AdditiveNoise(SensitivityBound(1, total), share)
+    return AdditiveNoise(SensitivityBound(1, total * math.isqrt(_MOST_NUMBERS), total**2), share)
 
-    def __init__(self, rows: RegressionRows, share: BudgetShare) -> None:
-        self.norm = 1 if share.family == "laplace" else 2
-        self._rows = rows
-        self._percents = percents = _LINEAR if rows.design.family == "linear" else _OTHERS
-        self._steps = [(self._in_steps(one), self._in_steps(other)) for one, other in percents]
-        self._for_scores = self._in_steps(_SCORES)
-        self.additive = AdditiveNoise(self._sensitivity(), share)
+
+class NoiseFilter:
+    """The budget of one fit. A `share` is a part of the whole, and `units` a privacy unit's bound."""
+
+    def __init__(self, additive: AdditiveNoise, is_replace: bool) -> None:
+        self._additive, self._is_replace = additive, is_replace
+        self.norm = 1 if additive.distribution == "discrete Laplace" else 2
+        bound = additive.sensitivity
+        self._whole = self._left = int(bound.l1 if self.norm == 1 else bound.l2_squared)
         # Rounding to a step adds at most 1.
-        self._deviation = math.hypot(self.additive.scale * math.sqrt(2 / self.norm), 1)
+        self._deviation = math.hypot(additive.scale * math.sqrt(2 / self.norm), 1)
 
     @property
-    def newton_steps(self) -> int:
-        return len(self._steps)
+    def left(self) -> float:
+        return self._left / self._whole
 
-    @property
-    def last_deviation(self) -> float:
-        """Of the last gradient, in units of a row's bound."""
-        return self._deviation / self._steps[-1][0] * self._rows.max_rows
+    def deviation(self, share: float) -> float:
+        """About that of a sum with this share, to which a unit adds a norm of at most 1."""
+        steps = float((share * self._whole) ** (1 / self.norm)) / (1 + self._is_replace)
+        return self._deviation / steps
 
-    @property
-    def level(self) -> float:
-        """The geometric mean of the sums' noise, whose bounds grow with the norm of a record."""
-        length = len(self._rows.design.fields) ** (1 / self.norm)
-        sums = [(own, length ** (1 + at)) for step in self._percents for at, own in enumerate(step)]
-        logs = (
-            percent * math.log(self._deviation * bound / self._in_steps(percent))
-            for percent, bound in (*sums, (_SCORES, length**2))
-        )
-        return math.exp(sum(logs) / 100)
+    def share_for(self, deviation: float) -> float:
+        return (self.deviation(1) / deviation) ** self.norm
 
-    def gradient(self, step: int, exact: Rationals) -> NoisySum:
-        most = self._rows.max_rows
-        return self._vector(exact, Fraction(self._steps[step][0], most))
+    def tail(self, probability: float) -> float:
+        """The standard deviations that the noise exceeds with this probability."""
+        if self.norm == 1:
+            return -math.log(2 * probability) / math.sqrt(2)
+        return -float(ndtri(probability))
 
-    def hessian(self, step: int, exact: Rationals) -> NoisySum:
-        return self._matrix(exact, Fraction(self._steps[step][1], self._rows.max_rows))
+    def vector(self, exact: Rationals, share: float, bound: int) -> NoisySum:
+        """Of a sum to which a unit adds a norm of at most `bound`."""
+        return self._measured(exact, share, bound * Fraction(1 + self._is_replace))
 
-    def score_products(self, exact: Rationals) -> NoisySum:
-        return self._matrix(exact, Fraction(self._for_scores))
+    def counts(self, exact: Rationals, share: float, histograms: int) -> NoisySum:
+        """To each histogram a unit adds at most 1, and nothing negative."""
+        root = Fraction(math.isqrt(histograms * 10**8 - 1) + 1, 10**4)
+        return self._measured(exact, share, self._apart * (histograms if self.norm == 1 else root))
 
-    def _vector(self, exact: Rationals, steps: Fraction) -> NoisySum:
-        noisy = self.additive.draw([math.floor(total * steps) for total in exact])
-        return NoisySum(np.array(noisy, dtype=float), self._deviation).times(float(1 / steps))
-
-    def _matrix(self, exact: Rationals, steps: Fraction) -> NoisySum:
+    def matrix(self, exact: Rationals, share: float, bound: int) -> NoisySum:
+        """Of a sum of z z', in which a unit's squared norms of z add up to at most `bound`."""
         upper = np.triu_indices(len(exact))
         weights = 1 + (upper[0] != upper[1]).astype(object) * (_OFF_DIAGONAL[self.norm] - 1)
-        noisy, matrix = self._vector(exact[upper] * weights, steps), np.zeros(exact.shape)
+        noisy = self._measured(exact[upper] * weights, share, self._apart * bound)
+        matrix = np.zeros(exact.shape)
         matrix[upper] = matrix[upper[::-1]] = noisy.values / weights.astype(float)
         return NoisySum(matrix, noisy.deviation)
 
-    def _in_steps(self, percent: int) -> int:
-        share = percent / 100
-        return int((share if self.norm == 1 else math.sqrt(share)) / self._rows.step)
+    @property
+    def _apart(self) -> Fraction:
+        return _APART[self.norm] if self._is_replace else Fraction(1)
 
-    def _sensitivity(self) -> SensitivityBound:
-        """It does not rest on a declared number of units, since each scan may see other rows."""
-        size, is_replace = self._rows.design.entries, self._rows.scope.replace
-        # Two positive semidefinite matrices have an inner product of 0 or more.
-        apart = (2 if self.norm == 1 else Fraction(14143, 10000)) if is_replace else 1
-        vectors = [(steps * (1 + is_replace), size) for steps, _ in self._steps]
-        matrices = [
-            (math.ceil(steps * apart), size * (size + 1) // 2)
-            for steps in (*(steps for _, steps in self._steps), self._for_scores)
-        ]
+    def _measured(self, exact: Rationals, share: float, sensitivity: Fraction) -> NoisySum:
+        cost = min(int(max(share, LEAST_SHARE) * self._whole), self._left)
         # Rounding moves each entry by less than one step more.
-        if self.norm == 1:
-            return SensitivityBound(1, sum(steps + count for steps, count in vectors + matrices))
-        roots = [(steps, math.isqrt(count) + 1) for steps, count in vectors + matrices]
-        l1 = sum((steps + root) * root for steps, root in roots)
-        return SensitivityBound(1, l1, sum((steps + root) ** 2 for steps, root in roots))
+        moved = cost - len(exact) if self.norm == 1 else math.isqrt(cost) - math.isqrt(len(exact))
+        if moved <= 1:
+            raise RuntimeError("a regression's sums are over their budget")
+        self._left -= cost
+        steps = (moved - 1) / sensitivity
+        noisy = self._additive.draw([math.floor(total * steps) for total in exact])
+        return NoisySum(np.array(noisy, dtype=float), self._deviation).times(float(1 / steps))

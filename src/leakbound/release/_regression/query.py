@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -13,19 +13,26 @@ from leakbound._core.errors import BadValue
 from leakbound._data.columns import Column
 from leakbound._data.grammar import plain_text
 from leakbound._data.records import Field, labelled_field
-from leakbound._data.values import by_column, settled
+from leakbound._data.values import as_list, by_column, settled
 from leakbound._numerics.rounding import Floats
 from leakbound.posterior._models.base import _read as read_records
 from leakbound.release._queries.base import Labels, Measured, Part, Query
-from leakbound.release._regression.design import FAMILIES, INTERCEPT, RegressionDesign
+from leakbound.release._regression.design import FAMILIES, INTERCEPT, MOST_COUNT, Range, RegressionDesign
 from leakbound.release._regression.fit import RegressionMeasurement
 from leakbound.release._regression.scan import RegressionRows
 from leakbound.release._results.answer import Answer, Row
+from leakbound.release._statistics.capped import LARGEST_VALUE
+from leakbound.release._statistics.chosen import TOO_FEW, TOO_LARGE, ChosenBound
 from leakbound.release._statistics.statistics import Statistic
 
 MOST_ENTRIES = 400
 """Each takes up to four columns of a query, of which PostgreSQL allows 1,664."""
 UNDETERMINED = "not determined"
+_UNSEEN = (
+    "Too few units were seen to choose a range for {} at this cost, so these values may be far "
+    "off, and have no intervals. State the bounds, or raise the cost."
+)
+_TOO_LARGE = "Some values of {} may be too large, so there are no intervals. State the bounds."
 _SCALES = {
     "linear": "the mean",
     "logistic": "the log of the odds",
@@ -42,6 +49,8 @@ class Regression(Query, kind="regression"):
     noisy Newton steps, with a noisy sandwich variance: compare Avella-Medina, Bradshaw and Loh
     (2023), "Differentially Private Inference via Noisy Optimization".
 
+    Bounds that are left out are chosen privately, within the cost, and are in the answer's `bounds`.
+
     Args:
         column: The response.
         family: "linear", "logistic", or "count", which is Poisson's log-linear model.
@@ -49,32 +58,32 @@ class Regression(Query, kind="regression"):
             clipped. The noise is in proportion to its width.
         categories: For a logistic model, the response's two labels, by default 0 and 1. The
             probability of the second is modelled.
-        features: Numeric columns, and the public bounds to which they are clipped.
+        features: Numeric columns. Either a list, or a mapping to the public bounds to which each is
+            clipped, with None or "private" for those to be chosen.
         factors: Categorical columns and their levels, of which the first is the reference.
         name: Its name in the result.
         where: A filter on the rows, as in `Query`.
         by: Not allowed; use `factors`, or a query for each `where`.
         max_groups: Not needed.
-        max_rows: The most rows that one privacy unit keeps.
+        max_rows: The most rows that one privacy unit keeps. If it is left out, all rows are kept,
+            and a unit with many has them weighted down.
         weight: Its share of the release's cost.
-        bias_weight: A further share, for measuring what `max_rows` removed.
+        bias_weight: A further share, for measuring what a stated `max_rows` removed.
         bias_reach: How many times its bound a unit's loss counts there.
 
     >>> import leakbound as lb
     >>> from leakbound import release
-    >>> fit = release.Regression(name="fit", column="pay", clip=(0, 90), features={"age": (18, 70)})
+    >>> fit = release.Regression(name="fit", column="pay", features=["age", "hours"])
     >>> planned = release.Table("pay.csv").dry_run([fit], cost=lb.GDP(mu=0.5))
     >>> planned.queries["fit"].noise[0].distribution
     'rounded Gaussian'
     """
 
-    _chooses_bounds: ClassVar[bool] = False
-
     column: str
     family: str = "linear"
     clip: Sequence[float] | None = None
     categories: Sequence[Any] | None = None
-    features: Mapping[str, Sequence[float]] | None = None
+    features: Mapping[str, Sequence[float] | str | None] | Sequence[str] | None = None
     factors: Mapping[str, Sequence[Any]] | None = None
 
     def __post_init__(self) -> None:
@@ -83,10 +92,7 @@ class Regression(Query, kind="regression"):
         checks.choice("family", self.family, FAMILIES)
         if self.by:
             raise BadValue("by", "is not for a model; use `factors`, or a query for each `where`")
-        features = {
-            name: checks.wide_interval(f"features.{name}", bounds)
-            for name, bounds in by_column("features", self.features, "{age = [0, 100]}")
-        }
+        features = self._bounds
         factors = dict(by_column("factors", settled(self.factors), "{site = [1, 2]}"))
         checks.store(self, features=features or None, factors=factors or None)
         checks.store(self, clip=self._checked_clip(), categories=settled(self.categories))
@@ -99,6 +105,20 @@ class Regression(Query, kind="regression"):
         if design.entries > MOST_ENTRIES:
             raise BadValue("features", f"and levels must be fewer than {MOST_ENTRIES} in all")
 
+    @property
+    def _bounds(self) -> dict[str, Range | None]:
+        given: object = self.features
+        if (names := as_list(given)) is not None:
+            given = {checks.label("a column of features", name): None for name in names}
+            if len(given) < len(names):
+                raise BadValue("features", "has a column twice; list each once")
+        return {
+            name: None
+            if bounds is None or (isinstance(bounds, str) and bounds == "private")
+            else checks.wide_interval(f"features.{name}", bounds)
+            for name, bounds in by_column("features", given, '{age = [0, 100]}, or a list ["age"]')
+        }
+
     def _checked_clip(self) -> tuple[float, float] | None:
         if self.family == "logistic":
             if self.clip is not None and checks.interval("clip", self.clip) != (0, 1):
@@ -107,16 +127,16 @@ class Regression(Query, kind="regression"):
         if self.categories is not None:
             raise BadValue("categories", 'are for the family "logistic"; name it, or drop them')
         if self.clip is None:
-            raise BadValue("clip", "is missing; give the response's public range, like [0, 100]")
+            return None
         low, high = checks.wide_interval("clip", self.clip)
-        if self.family == "count" and not (low >= 0 and 1 <= high <= 1e9):
+        if self.family == "count" and not (low >= 0 and 1 <= high <= MOST_COUNT):
             wanted = "from 0 or more to between 1 and 1e9 for counts"
             raise BadValue("clip", checks.complaint(wanted, self.clip))
         return low, high
 
     @cached_property
     def _design(self) -> RegressionDesign:
-        features, factors = self.features or {}, self.factors or {}
+        features, factors = self._bounds, self.factors or {}
         labelled = tuple(
             labelled_field(f"factors.{name}", name, levels, most=MOST_ENTRIES)
             for name, levels in factors.items()
@@ -129,10 +149,10 @@ class Regression(Query, kind="regression"):
         return RegressionDesign(
             family=self.family,
             features=tuple(Field(Column(name, "number")) for name in features),
-            bounds=tuple((low, high) for low, high in features.values()),
+            stated_bounds=tuple(features.values()),
             factors=labelled,
             response=response,
-            clip=(self.clip[0], self.clip[1]) if self.clip else (0.0, 1.0),
+            stated_clip=(0.0, 1.0) if response.labels else self._checked_clip(),
             names=(INTERCEPT, *features, *levels),
         )
 
@@ -142,26 +162,66 @@ class Regression(Query, kind="regression"):
 
     def _parts(self, rows: Statistic) -> list[Part]:
         records = RegressionRows(**vars(rows), design=self._design)
-        return [Part("gradients and Hessians", RegressionMeasurement(records))]
+        return [Part("gradients and Hessians", RegressionMeasurement(records, self.bias_reach))]
+
+    def _bias_parts(self, rows: Statistic) -> list[Part]:
+        if self.bias_weight and not rows.is_bounded:
+            raise BadValue("bias_weight", "needs `max_rows`; a cap that is chosen has its own tally")
+        return super()._bias_parts(rows)
 
     def _answer(self, groups: Sequence[Labels], measured: Sequence[Measured]) -> Iterator[Row]:
-        for name, (low, value, high) in zip(self._design.names, measured[0].values, strict=True):
-            caution = UNDETERMINED if high == math.inf else None
+        (fitted,) = measured[0].values
+        for name, (low, value, high) in zip(self._design.names, fitted.coefficients, strict=True):
+            caution = UNDETERMINED if high - low == math.inf else None
             yield Row(keys={"coefficient": name}, value=value, low=low, high=high, caution=caution)
+
+    def _completed(self, answer: Answer, measured: Sequence[Measured]) -> Answer:
+        bounds, rows = tuple(measured[0].values[0].bounds), answer.rows
+        notes = [self._note_on(bound) for bound in bounds]
+        unseen = [one.statistic for one in bounds if not one.reliable]
+        large = [one.statistic for one in bounds if max(-(one.low or 0), one.high) >= self._most(one)]
+        if unseen or large:
+            caution, why = (TOO_FEW, _UNSEEN) if unseen else (TOO_LARGE, _TOO_LARGE)
+            rows = tuple(replace(x, low=-math.inf, high=math.inf, caution=caution) for x in rows)
+            notes.insert(0, why.format(", ".join(unseen or large)))
+        return replace(answer, rows=rows, bounds=bounds, notes=(*notes, *answer.notes))
+
+    def _most(self, bound: ChosenBound) -> float:
+        is_count = self.family == "count" and bound.statistic == self.column
+        return MOST_COUNT if is_count else LARGEST_VALUE
+
+    def _note_on(self, bound: ChosenBound) -> str:
+        cut = f"about {bound.cut:,.0f} (\u00b1{bound.cut_error:,.0f})"
+        if bound.low is None:
+            return (
+                f"The cap chosen on one unit's rows is {bound.high:,.0f}. Units with more, of "
+                f"which there are {cut}, are weighted down to that many."
+            )
+        chosen = f"The range chosen for {bound.statistic} is [{bound.low:.15g}, {bound.high:.15g}]"
+        if bound.statistic == self.column:
+            return f"{chosen}. Clipping to it moved {cut} values, and the intervals leave that out."
+        return f"{chosen}, and {cut} rows beyond it are left out of the fit."
 
     def _restored(self, answer: Answer) -> Answer:
         # The order of a plan's columns is no part of it, so the stored rows may be in another.
         stored = {row.keys["coefficient"]: row.value for row in answer.rows}
         coefficients = np.array([stored[name] for name in self._design.names])
-        return replace(answer, _predictor=partial(_predictions, self._design, coefficients))
+        chosen = {x.statistic: (x.low, x.high) for x in answer.bounds if x.low is not None}
+        design = self._design.within(
+            [own or chosen[name] for name, own in self._bounds.items()],
+            self._design.stated_clip or chosen[self.column],
+        )
+        return replace(answer, _predictor=partial(_predictions, design, coefficients))
 
     def _notes(self) -> list[str]:
         notes = [
             f"Coefficients are effects on {_SCALES[self.family]} of {self.column}, in the columns' "
             "own units. Their 95% intervals cover both sampling error and the noise.",
-            "They are for records that are clipped to the declared bounds; one with a missing "
+            "They are for records that are clipped to any bounds that are stated; one with a missing "
             "value is dropped.",
         ]
+        if None in (*self._design.stated_bounds, self._design.stated_clip):
+            notes.append("Ranges that are left out are chosen privately, within the cost.")
         references = [f"{name}={plain_text(own[0])}" for name, own in (self.factors or {}).items()]
         return notes + ([f"Reference levels: {', '.join(references)}."] if references else [])
 

@@ -6,7 +6,7 @@ All of it is in an orthonormal basis of the standardised records, in which the n
 import math
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
 from leakbound._noise.uniform import Flags
 from leakbound._numerics.rounding import Floats
@@ -14,10 +14,15 @@ from leakbound.release._measure.measurements import SIGNIFICANCE
 from leakbound.release._regression.design import RegressionDesign
 from leakbound.release._regression.noise import NoisySum
 from leakbound.release._regression.scan import NewtonScan
+from leakbound.release._regression.survey import Shapes
 
 _PRIOR_SCALES = np.geomspace(1e-4, 1e3, 57)[:, None]
 _LONGEST_MOVE = 2.0
-"""Of a predictor in one step, by any one entry of a typical record. Newton's method overshoots."""
+"""Of the predictors in one step, since Newton's method overshoots."""
+_NEAR = 4.0
+"""A strong effect leaves the curvature to records whose predictors are about this close together."""
+_OPEN = 0.9
+"""Separable data give Newton steps that reach 1. From this length on, an interval has no end."""
 _SEEN = 2.5
 """A curvature counts as above 0 from this many standard deviations of its noise."""
 _LAPLACE_TAIL = 1.17
@@ -26,9 +31,11 @@ _LAPLACE_TAIL = 1.17
 
 class NewtonStep:
     def __init__(
-        self, design: RegressionDesign, scan: NewtonScan, gradient: NoisySum, hessian: NoisySum
+        self, scan: NewtonScan, gradient: NoisySum, hessian: NoisySum, shapes: Shapes, rows: float
     ) -> None:
-        self._design, self._norm = design, scan.norm
+        self._design = design = scan.design
+        self._norm, self._rows = scan.norm, rows
+        self._reaches, self._bulks = shapes.reaches * scan.scales, shapes.bulks * scan.scales
         self._gradient_noise, self._hessian_noise = gradient.deviation, hessian.deviation
         basis, triangle = np.linalg.qr(_standardising(design, scan))
         cleaned = hessian.values.copy()
@@ -44,6 +51,9 @@ class NewtonStep:
         edges = hessian.deviation * (2 + np.sqrt(2 * np.arange(1, len(turn) + 1)))
         floor = edges[self._found < edges].max(initial=edges[0])
         self._curvatures = np.maximum(self._found, floor)
+        # Means over the records count each by its curvature.
+        self._parts = self._curvatures / (self._basis[0] ** 2 @ self._curvatures)
+        self._means = self._basis * self._parts @ self._basis[0]
         self._newton = self._gradient / self._curvatures
         self._mass = max(float(hessian.values[0, 0]), 3 * hessian.deviation)
 
@@ -52,11 +62,27 @@ class NewtonStep:
         centre = self._inside(null)
         pull, variance, scale = self._empirical_bayes(centre)
         curvatures = self._curvatures
-        move = centre + pull * curvatures / (curvatures**2 + variance / scale**2) - self._start
+        # One large effect among small ones is not shrunk as they are.
+        signals = np.maximum((scale * curvatures) ** 2, pull**2 - _SEEN**2 * variance)
+        move = centre + pull / curvatures * signals / (signals + variance) - self._start
         if self._design.family != "linear":
             move = self._damped(move)
         coefficients: Floats = self._to_coefficients @ (self._start + move)
         return coefficients
+
+    def is_under_way(self, coefficients: Floats) -> bool:
+        """Whether the move to these is long, and more than noise."""
+        move = self._inside(coefficients) - self._start
+        scores = (self._curvatures * move / self._gradient_noise) ** 2
+        is_real = scores.sum() > len(move) + 2 * math.sqrt(2 * len(move)) or scores.max() > 9
+        return self._design.family != "linear" and bool(is_real and self._reach(move) > 0.25)
+
+    def is_exact(self, coefficients: Floats) -> bool:
+        """Whether a further step from these would find next to nothing."""
+        move = self._inside(coefficients) - self._start
+        noise = max(self._gradient_noise, self._hessian_noise)
+        is_short = self._design.family == "linear" or self._reach(move) < 0.1
+        return bool(is_short and noise < 0.02 * self._found[0])
 
     def predictor_spread(self, coefficients: Floats) -> tuple[float, float]:
         """About the mean and the standard deviation of the records' linear predictors."""
@@ -83,8 +109,14 @@ class NewtonStep:
         weights = contrasts / curvatures
         lengths = (weights**2).sum(axis=1)
 
-        spare = max(units - len(step), 10.0)
-        sampling = self._sandwich(weights, scores) * (1 + len(step) / spare)
+        # As a coefficient moves by 1, the others follow it along these, to stay at their best.
+        inverses = (contrasts * weights).sum(axis=1)
+        paths = weights / inverses[:, None]
+        reaches = self._reach(paths)
+        # Few units may carry a coefficient, as those of a rare level do (Bell and McCaffrey, 2002).
+        carriers = units / self._mass / inverses / reaches**2
+        spare = np.maximum(np.minimum(carriers - 1, units - len(step)), 0.5)
+        sampling = self._sandwich(weights, scores) * (1 + 1 / spare + len(step) / max(units, 10))
         noise = self._gradient_noise**2 * lengths
         noise += self._hessian_noise**2 / 2 * (lengths * (step @ step) + (weights @ step) ** 2)
         unseen = ((contrasts * (1 - self._found.clip(0) / curvatures).clip(0)) ** 2).sum(axis=1)
@@ -99,16 +131,47 @@ class NewtonStep:
             variance += (effect / 4) ** 2 * self._mass * (contrasts * weights).sum(axis=1)
         if not is_linear:
             # A Newton step errs by about half the mean square of what it adds to the predictors.
-            variance += (step**2 @ self._curvatures / self._mass / 2) ** 2
-        quantile, sides = stdtrit(spare, 1 - SIGNIFICANCE / 2), np.array([[-1], [1]])
-        ends = contrasts @ step + sides * quantile * np.sqrt(sampling + variance)
+            # Where it would overshoot, only its logarithm counts.
+            tamed = step / (1 + self._reach(np.diag(step)) / 4)
+            variance += (tamed**2 @ self._curvatures / self._mass / 2) ** 2
+        by_sampling = stdtrit(spare, 1 - SIGNIFICANCE / 2) * np.sqrt(sampling)
+        by_noise, sides = ndtri(1 - SIGNIFICANCE / 2) * np.sqrt(variance), np.array([[-1], [1]])
+        ends = contrasts @ step + sides * np.hypot(by_sampling, by_noise)
         if not is_linear:
-            # Away from the start the curvature may fall by exp(-distance). So the plain fit may
-            # lie further out, by the next terms of -log(1 - distance).
-            outward = np.maximum(sides * (contrasts @ step) + quantile * np.sqrt(variance), 0)
-            ends += sides * (outward**2 / 2 + outward**3 / 3)
+            # Until the steps have settled, records that are far out may still hold the curvature.
+            furthest = self._reach(paths, max(math.log(self._rows / self._hessian_noise), _NEAR))
+            outward = sides * (contrasts @ step) + by_noise
+            by_levels = [self._by_levels(side * contrasts, step, side * paths * by_noise[:, None]) for side in (-1, 1)]
+            beyond = np.maximum(_beyond(outward, furthest), by_levels)
+            ends += sides * (beyond + _few_events(by_sampling, reaches))
+        is_lost |= carriers < 1.5
+        if self._is_sharp(null, is_lost | np.isinf(ends).any(axis=0)):
+            is_lost[:] = True
         low, high = (contrasts @ self._start + ends) * sizes + offset
         return np.where(is_lost, -math.inf, low), np.where(is_lost, math.inf, high)
+
+    def _by_levels(self, contrasts: Floats, step: Floats, errors: Floats) -> Floats:
+        """How far beyond a step and these errors each contrast may rise, as one level runs off.
+
+        A level may be on its way to infinity while its difference from another hardly moves.
+        """
+        design, levels = self._design, slice(self._design.numeric.stop, None)
+        parts = (contrasts @ self._basis.T)[:, levels]
+        moves = sum(self._centred(step + errors))[:, levels] * np.sign(parts)
+        # The curvature falls as the mean nears an end of its range.
+        heights = sum(self._centred(self._start))[levels] if design.family == "logistic" else -2
+        is_falling = (np.abs(parts) > 1e-6) & (np.sign(parts) * heights > -1)
+        further = _beyond(np.where(is_falling, moves.clip(0), 0), np.ones(1))
+        total: Floats = (further * np.where(is_falling, np.abs(parts), 1)).sum(axis=1)
+        return total
+
+    def _is_sharp(self, null: Floats, is_open: Flags) -> bool:
+        """Whether features may separate the labels. Then all coefficients could grow in step."""
+        design = self._design
+        slopes = np.abs(self._basis @ self._start)[design.numeric]
+        is_flat = self._mass < 0.7 * self._rows * design.moments(null[0])[1]
+        is_steep = (slopes * self._bulks > 3) & is_open[design.numeric]
+        return design.family == "logistic" and bool(is_flat and is_steep.any())
 
     def _fieller(self) -> tuple[Flags, Floats]:
         """The directions whose curvature may be 0, and what to divide the gradient by in each.
@@ -148,14 +211,53 @@ class NewtonStep:
         best = (np.log(totals) + pull**2 / totals).sum(axis=1).argmin()
         return pull, variance, float(_PRIOR_SCALES[best, 0])
 
+    def _centred(self, moves: Floats) -> tuple[Floats, Floats]:
+        """The mean of what each adds to the predictors, and what each entry adds to that."""
+        entries, means = moves @ self._basis.T, self._means[:, None]
+        mean = entries @ means
+        for block in self._design.blocks:
+            entries[..., block] -= entries[..., block] @ means[block]
+        return mean, entries
+
+    def _reach(self, moves: Floats, near: float = _NEAR) -> Floats:
+        """About how far each move takes the predictors of the records that give it its curvature.
+
+        Along a move that reaches r, the curvature changes by a factor of at most about exp(r).
+        """
+        design, basis, (mean, entries) = self._design, self._basis, self._centred(moves)
+        variances = np.maximum(basis**2 @ self._parts - self._means**2, 1e-18)
+        spread = np.sqrt(np.maximum(moves**2 @ self._parts - mean[..., 0] ** 2, 0))
+        reaches = np.r_[0, self._reaches, np.ones(len(basis) - design.numeric.stop)]
+        if design.family != "linear":
+            slopes = np.abs(basis @ self._start)[design.numeric]
+            reaches[design.numeric] /= np.maximum(self._reaches * slopes / near, 1)
+        # What collinear entries cancel of each other moves no predictor.
+        own = np.minimum(np.abs(entries), spread[..., None] / np.sqrt(variances)) * reaches
+        return np.maximum(np.abs(mean[..., 0]) + own.max(axis=-1), spread)
+
     def _damped(self, move: Floats) -> Floats:
         """By Levenberg and Marquardt's ridge, which spares the directions that are well known."""
-        typical = np.ones(len(self._basis))
-        typical[self._design.numeric] = 1.5
         damped, ridge = move, self._curvatures[0] / 16
-        while np.abs(self._basis @ damped * typical).max() > _LONGEST_MOVE:
+        while self._reach(damped) > _LONGEST_MOVE:
             damped, ridge = move * self._curvatures / (self._curvatures + ridge), ridge * 1.3
         return damped
+
+
+def _beyond(steps: Floats, reaches: Floats) -> Floats:
+    """How much further than a Newton step the score's root may be, if the curvature falls.
+
+    It falls by exp(-reach distance), so the score may never reach 0: the data may be separable.
+    """
+    lengths = steps * reaches
+    further = (-np.log1p(-np.minimum(lengths, _OPEN)) - lengths) / reaches
+    return np.where(lengths < _OPEN, further, math.inf)
+
+
+def _few_events(errors: Floats, reaches: Floats) -> Floats:
+    """What Wald's interval lacks for the logarithm of a small Poisson count."""
+    halves = errors * reaches / 2
+    further = 2 * (np.arctanh(np.minimum(halves, _OPEN)) - halves) / reaches
+    return np.where(halves < _OPEN, further, math.inf)
 
 
 def _standardising(design: RegressionDesign, scan: NewtonScan) -> Floats:

@@ -1,0 +1,336 @@
+"""Noisy histograms that find where each column's values lie, and the bounds that were left out.
+
+A histogram has a bin for each doubling of the distance from a centre, so one scan covers any scale.
+The centre is 0 at first, and moves to values that are crowded far from it. Each histogram takes no
+more of the budget than it needs to show a few percent of the units.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from leakbound._numerics.rounding import Floats
+from leakbound.release._regression.design import MOST_COUNT, Range, RegressionDesign
+from leakbound.release._regression.noise import LEAST_SHARE, NoiseFilter, NoisySum
+from leakbound.release._regression.scan import ROWS, Binning, RegressionRows, Scanner
+from leakbound.release._statistics.capped import LARGEST_VALUE
+from leakbound.release._statistics.chosen import ChosenBound
+from leakbound.release._statistics.statistics import MOST_ROWS
+
+_FINEST = 0.7 * 2.0**-60
+"""The width of the first bin. With this factor, 1 and 2 are well inside their bins."""
+_NEXT_TO, _FIRST, _ALONE = 1e-2, 2e-6, 1e-9
+"""The probability that noise passes for values: beside a bin that has some, in the fullest bins,
+and anywhere else."""
+_ZOOMS, _ZOOM_BINS = 6, 32
+_FAR = 1000
+"""In widths of a feature's values, how far a record must be to be left out within stated bounds.
+Its weight would be about a millionth."""
+
+
+@dataclass(frozen=True, eq=False)
+class Seen:
+    """The bins in which a column's values were seen."""
+
+    lows: Floats
+    highs: Floats
+    counts: Floats
+    is_point: bool
+
+    @property
+    def span(self) -> Range:
+        return float(self.lows[0]), float(self.highs[-1])
+
+    def quantile(self, level: float) -> float:
+        totals = np.cumsum(self.counts)
+        at = totals.searchsorted(totals[-1] * level)
+        above = (totals[at] - totals[-1] * level) / self.counts[at]
+        return float(self.highs[at] - above * (self.highs[at] - self.lows[at]))
+
+    @property
+    def reach(self) -> float:
+        """How far out the values are that make up the variance, beyond a standard deviation."""
+        places, parts = np.linspace(self.lows, self.highs, 9)[1::2], self.counts / self.counts.sum()
+        distances = np.abs(places - places.mean(axis=0) @ parts)
+        second, third = ((distances**power @ parts).mean() for power in (2, 3))
+        return math.sqrt(max((third / second) ** 2 - second, 0))
+
+
+@dataclass(frozen=True, eq=False)
+class Shapes:
+    """Of each feature's values, on the design's scale."""
+
+    middles: Floats
+    halves: Floats
+    """They span the middle, plus or minus this."""
+    reaches: Floats
+    bulks: Floats
+    """The interquartile range."""
+
+
+class Survey:
+    """It settles `design` and `max_rows`, with at most half of the budget."""
+
+    def __init__(
+        self, rows: RegressionRows, noise: NoiseFilter, scanner: Scanner, bias_reach: int
+    ) -> None:
+        self._noise, self._scanner, self._declared = noise, scanner, rows.design
+        self.chosen: list[ChosenBound] = []
+        (counted,) = self._measure([Binning(ROWS, 0, 1, 1)], 0.005)
+        self._count = NoisySum(counted.values[1], counted.deviation)
+        self.units = max(float(counted.values[1]), counted.deviation)
+        self.max_rows = rows.max_rows if rows.is_bounded else self._cap(bias_reach)
+        design, size = rows.design, len(rows.design.features)
+        self._stated: dict[int, Range | None] = dict(enumerate(design.stated_bounds))
+        self._response = len(design.fields) - 1
+        if design.stated_clip is None:
+            self._stated[self._response] = None
+        self._seen = self._located()
+        ranges = {at: self._range(at) for at in self._stated}
+        if features := [at for at in range(size) if self._stated[at] is None]:
+            tallies = self._tallies([ranges[at] for at in features], features, 0.005)
+            self.chosen += map(self._chosen, features, map(ranges.get, features), tallies)
+        clip = design.stated_clip or self._widened(ranges[self._response])
+        self.design: RegressionDesign = design.within([ranges[at] for at in range(size)], clip)
+
+    def shapes(self) -> Shapes:
+        found = []
+        for at, (low, high) in enumerate(self.design.bounds):
+            seen, half = self._seen.get(at), (high - low) / 2
+            if seen is None or seen.is_point:
+                found.append((0.0, 1.0, 1.0, 1.0) if seen is None else (0.0, 1.0, 2.0, 0.0))
+                continue
+            least, most = (np.array(seen.span) - low) / half - 1
+            bulk = (seen.quantile(0.75) - seen.quantile(0.25)) / half
+            found.append(((least + most) / 2, (most - least) / 2, seen.reach / half, bulk))
+        return Shapes(*np.array(found).reshape(-1, 4).T)
+
+    def _measure(self, binnings: Sequence[Binning], share: float, rows: int = 1) -> list[NoisySum]:
+        exact = self._scanner.histograms(binnings, rows)
+        noisy = self._noise.counts(np.concatenate(exact), share, len(exact)).times(rows)
+        ends = np.cumsum([len(one) for one in exact])[:-1]
+        return [NoisySum(own, noisy.deviation) for own in np.split(noisy.values, ends)]
+
+    def _share(self, columns: int, part: float) -> float:
+        """That gives each of these histograms a noise of this part of the units."""
+        return max(columns * self._noise.share_for(self.units * part), LEAST_SHARE)
+
+    # The cap on a unit's rows.
+
+    def _cap(self, reach: int) -> int:
+        """A cap biases nothing, so it is low while the noise is above the sampling error."""
+        binning = Binning(ROWS, 0.99, 1, 80, per_octave=4)
+        (noisy,) = self._measure([binning], min(max(self._share(1, 1 / 50), 0.01), 0.06))
+        edges = np.minimum(np.ceil(binning.edges[80:]), MOST_ROWS + 1)
+        is_possible = edges[1:] > edges[:-1]
+        firsts, lasts = edges[:-1][is_possible], edges[1:][is_possible] - 1
+        counts, units = noisy.values[80:][is_possible], self._count
+        over = units.values - np.cumsum(counts)
+        errors = np.hypot(units.deviation, noisy.deviation * np.arange(1, len(counts) + 1) ** 0.5)
+        spared = min(self.units / 4, 30 * len(self._declared.fields) * self._noise.deviation(1) ** 2)
+        is_seen = counts > noisy.deviation * self._noise.tail(1e-4)
+        is_seen[counts[:12].argmax()] |= not is_seen.any()
+        at = int(np.argmax(np.append(over <= np.maximum(spared, 2 * errors), True)))
+        # The noise must not lead it past the units.
+        at = min(at, int(np.flatnonzero(is_seen)[-1]))
+        most = reach * lasts[at]
+        short = most - np.clip((firsts + lasts) / 2 - lasts[at], 0, most)
+        error = math.hypot(most * units.deviation, np.linalg.norm(short) * noisy.deviation)
+        bound = ChosenBound(
+            statistic="rows",
+            kind="L1 cap",
+            high=float(lasts[at]),
+            cut=max(round(over[at]), 0),
+            cut_error=math.ceil(2 * errors[at]),
+            excess=max(float(most * units.values - short @ counts), 0.0),
+            excess_error=2 * error,
+            reliable=True,
+        )
+        self.chosen.append(bound)
+        return int(lasts[at])
+
+    # Where the values lie.
+
+    def _located(self) -> dict[int, Seen]:
+        is_needed = None in self._stated.values()
+        least, most = (0.03, 0.2) if is_needed else (0.003, 0.08)
+        share = self._share(len(self._stated), 1 / 50)
+        # Where even a bin with all the units would be hidden, stated bounds must do as they are.
+        is_hidden = self._share(len(self._stated), 1 / (2 * self._noise.tail(_FIRST))) > most
+        columns = [at for at, own in self._stated.items() if own is None or not is_hidden]
+        seen = self._look([self._binning(at) for at in columns], min(max(share, least), most))
+        if centred := self._zoomed(seen):
+            share = self._share(len(centred), 1 / 50)
+            seen |= self._look(centred, min(max(share, least), most / 2))
+        return seen
+
+    def _binning(self, at: int, centre: float = 0.0, width: float = 0.0) -> Binning:
+        low, high = self._limits(at)
+        finest = _FINEST * (high - low if self._stated[at] else 1)
+        width = 0.7 if self._is_count(at) else width or finest
+        centre = min(max(centre, low), high)
+        octaves = math.log2(1 + max(high - centre, centre - low) / width)
+        return Binning(at, centre, width, math.ceil(octaves) + 2, per_octave=1)
+
+    def _limits(self, at: int) -> Range:
+        unstated = (0.0, MOST_COUNT) if self._is_count(at) else (-LARGEST_VALUE, LARGEST_VALUE)
+        return self._stated[at] or unstated
+
+    def _is_count(self, at: int) -> bool:
+        return at == self._response and self._declared.family == "count"
+
+    def _look(self, binnings: Sequence[Binning], share: float) -> dict[int, Seen]:
+        found = {}
+        for binning, noisy in zip(binnings, binnings and self._measure(binnings, share), strict=True):
+            edges, half = binning.edges.clip(*self._limits(binning.column)), binning.half
+            is_central = np.abs(np.arange(2 * half) - half + 0.5) < 1
+            is_possible = (edges[1:] > edges[:-1]) | is_central
+            is_seen = self._filled(noisy.values * is_possible / noisy.deviation)
+            if is_seen.any():
+                is_point = not (is_seen & ~is_central).any() and not self._is_count(binning.column)
+                own = edges[:-1][is_seen], edges[1:][is_seen], noisy.values[is_seen]
+                found[binning.column] = Seen(*own, is_point)
+        return found
+
+    def _filled(self, scores: Floats) -> Floats:
+        """Which bins hold values, from their counts in standard deviations of the noise."""
+        tail, half = self._noise.tail, len(scores) // 2
+        sides = np.array([scores[:half][::-1], scores[half:]])
+        is_seen = sides > tail(_ALONE)
+        # The fullest bins may show only together: two in a row, on one side or on both.
+        pairs = sides[:, 1:-1] + sides[:, 2:]
+        pooled = np.max([*sides[:, 1:-1], *pairs / 2**0.5, pairs.sum(axis=0) / 2], axis=0)
+        if pooled.max() > tail(_FIRST):
+            best = slice(pooled.argmax() + 1, pooled.argmax() + 3)
+            is_seen[:, best] |= sides[:, best] > 1.5
+        while True:
+            is_near = np.convolve(is_seen.any(axis=0), [1, 1, 1], "same") > 0
+            if not (more := is_near & (sides > tail(_NEXT_TO)) & ~is_seen).any():
+                return np.concatenate([is_seen[0, ::-1], is_seen[1]])
+            is_seen |= more
+
+    def _zoomed(self, seen: dict[int, Seen]) -> list[Binning]:
+        """About a new centre, for each column whose values crowd in a small part of their bins."""
+        spans = {}
+        for at, own in seen.items():
+            fullest = np.sort(np.argsort(own.counts)[-2:])
+            low, high = own.lows[fullest[0]], own.highs[fullest[-1]]
+            near, far = sorted(np.abs(np.array([low, high]) - self._binning(at).centre))
+            if far >= 4.5 * near or low < 0 < high:
+                fullest = own.counts.argmax(keepdims=True)
+                low, high = own.lows[fullest[0]], own.highs[fullest[0]]
+            is_crowded = own.counts[fullest].sum() > 0.9 * own.counts.sum()
+            if is_crowded and high - low > 1e-16 and not (own.is_point or self._is_count(at)):
+                spans[at] = float(low), float(high)
+        centred, floor = {}, self._noise.left - 0.07
+        for _ in range(_ZOOMS):
+            if not spans or self._noise.left - (share := self._share(len(spans), 1 / 16)) < floor:
+                break
+            binnings = [_across(at, span, _ZOOM_BINS) for at, span in spans.items()]
+            spans = {}
+            for binning, noisy in zip(binnings, self._measure(binnings, share), strict=True):
+                at, edges = binning.column, binning.edges[1:-1]
+                for size in (2, 8):
+                    totals = np.convolve(noisy.values[1:-1], np.ones(size), "valid")
+                    if totals.max() > 0.7 * self.units:
+                        low, high = edges[totals.argmax() + np.array([0, size])].tolist()
+                        centred[at] = self._binning(at, low / 2 + high / 2, (high - low) / size)
+                        if size == 2 and high - low > 1e-16:
+                            spans[at] = low, high
+                        break
+        # Values that are seen to lie within the first bins are as good as one point.
+        return [
+            replace(one, width=one.width * 1.01) if at in spans else _finer(one)
+            for at, one in centred.items()
+        ]
+
+    # The ranges.
+
+    def _range(self, at: int) -> Range:
+        seen, (least, most) = self._seen.get(at), self._limits(at)
+        if seen is None or seen.is_point:
+            if self._stated[at]:
+                return least, most
+            # Any range is valid for a feature, and this one holds a rare indicator.
+            centre = seen.quantile(0.5) if seen else 0.0
+            low, high = centre + 2 * max(abs(centre), 1) * np.array([-1, 1])
+        elif at == self._response:
+            low, high = self._with_tails(seen)
+        else:
+            low, high = seen.span
+            margin = (high - low) * (_FAR if self._stated[at] else 1.5)
+            # Many columns end at 0, so the margin stops there.
+            least = 0.0 if low >= 0 and not self._stated[at] else least
+            low, high = low - margin, high + margin
+        low, high = _rounded(low, high)
+        return least if self._is_count(at) else max(low, least), min(high, most)
+
+    def _with_tails(self, seen: Seen) -> Range:
+        """The noise is in proportion to the response's range, and what it clips is a bias."""
+        binning, centre = _across(self._response, seen.span, 16), seen.quantile(0.5)
+        (noisy,) = self._measure([binning], 0.02)
+        edges, ends = binning.edges.clip(*seen.span), []
+        thresholds = self._noise.tail(0.05) * noisy.deviation * np.arange(1, len(edges)) ** 0.5
+        for counts, outer in ((noisy.values, edges), (noisy.values[::-1], edges[::-1])):
+            ends.append(outer[np.argmax(np.cumsum(counts) > thresholds)])
+        sides = np.maximum((np.array(ends) - centre) * [-1, 1], binning.width)
+        # An exponential tail is followed on, from the units that can be seen to a tenth as many.
+        hidden = min(5 * noisy.deviation / self.units, 0.3)
+        headroom = (1 - math.log(10) / math.log(hidden)) * np.clip(sides / sides[::-1], 1, 4) ** 0.5
+        # Far fewer units than the root of their number are lost in the sampling error.
+        sides *= headroom ** min(10 * hidden * math.sqrt(self.units), 1)
+        return centre - sides[0], centre + sides[1]
+
+    def _tallies(
+        self, ranges: Sequence[Range], columns: Sequence[int], share: float
+    ) -> list[NoisySum]:
+        """The rows below each range, in its two halves, and above it."""
+        binnings = [_across(at, own, 2) for at, own in zip(columns, ranges, strict=True)]
+        return self._measure(binnings, share, self.max_rows)
+
+    def _widened(self, clip: Range) -> Range:
+        """A count of all that is beyond an end shows more than the bins did."""
+        at, limits = self._response, self._limits(self._response)
+        for tries_left in (2, 1, 0):
+            (tally,) = self._tallies([clip], [at], 0.02)
+            is_short = tally.values[[0, 3]] > tally.deviation * self._noise.tail(_NEXT_TO)
+            if not (tries_left and is_short.any()):
+                break
+            wider = np.array(clip) + np.array([-1.5, 1.5]) * is_short * (clip[1] - clip[0])
+            low, high = _rounded(*wider)
+            clip = max(low, limits[0]), min(high, limits[1])
+        bound, seen = self._chosen(at, clip, tally), self._seen.get(at)
+        # A response with one value tells nothing of the scale of the few others.
+        is_known = bound.reliable and not is_short.any() and not (seen and seen.is_point)
+        self.chosen.append(replace(bound, reliable=is_known))
+        return clip
+
+    def _chosen(self, at: int, ends: Range, tally: NoisySum) -> ChosenBound:
+        return ChosenBound(
+            statistic=self._declared.fields[at].column.name,
+            kind="range",
+            low=ends[0],
+            high=ends[1],
+            cut=max(round(tally.values[0] + tally.values[3]), 0),
+            cut_error=math.ceil(2 * math.sqrt(2) * tally.deviation),
+            reliable=at in self._seen,
+        )
+
+
+def _across(column: int, span: Range, bins: int) -> Binning:
+    """Equal bins that hold both ends of the span, and one more on each side."""
+    low, high = span
+    return Binning(column, low / 2 + high / 2, (high - low) / bins * (1 + 1e-6), bins // 2 + 1)
+
+
+def _finer(binning: Binning) -> Binning:
+    return replace(binning, width=binning.width / 16, half=binning.half + 4)
+
+
+def _rounded(low: float, high: float) -> Range:
+    """Outward, to two digits of the width."""
+    digits = 1 - math.floor(math.log10(high - low))
+    ends = math.floor(low * 10.0**digits), math.ceil(high * 10.0**digits)
+    return float(f"{ends[0]}e{-digits}"), float(f"{ends[1]}e{-digits}")
