@@ -1,6 +1,7 @@
 """One privacy unit moves a regression's sums by no more than its noise is calibrated to."""
 
 import math
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -11,8 +12,19 @@ from exact import workload_of
 from leakbound import release
 from leakbound.release._measure.measurements import AdditiveNoise
 from leakbound.release._regression import scan as scanning
-from leakbound.release._regression.scan import ONE, RecordsScanner
-from regression_sums import RESPONSES, query, records, reference, scanner_of, scans, sums
+from leakbound.release._regression.scan import RecordsScanner
+from regression_sums import (
+    BINNINGS,
+    RESPONSES,
+    UNSTATED,
+    histograms,
+    query,
+    records,
+    reference,
+    scanner_of,
+    scans,
+    sums,
+)
 
 PEOPLE = lb.Neighbors.add_remove(unit="person")
 
@@ -27,85 +39,103 @@ def test_the_sums_are_the_textbooks_in_chunks_of_any_size(family, max_rows, monk
     rows, neighbors = records(90), PEOPLE if max_rows else lb.Neighbors.add_remove()
     table = release.Table(columns(rows), neighbors=neighbors)
     with scanner_of(table, query(family, max_rows=max_rows)) as scanner:
-        for scan in scans()[:2]:
+        for scan in scans(family, max_rows or 1)[:2]:
             found = sums(scanner, scan)
-            for own, wanted in zip(found, reference(rows, family, scan, max_rows), strict=True):
+            for own, wanted in zip(
+                found, reference(rows, family, scan, bool(max_rows)), strict=True
+            ):
                 assert own.astype(float) == pytest.approx(wanted, abs=1e-6)
         monkeypatch.setattr(scanning, "_NUMBERS_AT_ONCE", 8 * 7)
         assert all((a == b).all() for a, b in zip(sums(scanner, scan), found, strict=True))
 
 
-def worst_units(rng, rows):
-    """Each has `rows` equal records at a corner of the bounds, or within them."""
-    for _ in range(12):
-        numbers = rng.choice([-ONE, ONE, rng.integers(-ONE, ONE)], 2)
-        record = [*numbers, rng.integers(3), rng.integers(2), rng.choice([-ONE, ONE])]
-        yield np.array([record] * rows, dtype=float)
+def test_so_they_are_with_no_bounds_stated():
+    rows = records(240)
+    table = release.Table(columns(rows), neighbors=PEOPLE)
+    with scanner_of(table, query("linear", **UNSTATED)) as scanner:
+        found, scan = scanner.histograms(BINNINGS, 2), scans("linear", 2, **UNSTATED)[0]
+        wanted = [*histograms(rows, "linear", 2), *reference(rows, "linear", scan, people=True)]
+        for own, other in zip([*found, *sums(scanner, scan)], wanted, strict=True):
+            assert own.astype(float) == pytest.approx(other, abs=1e-6)
+
+
+def worst_units(rng, sizes):
+    """Each has equal records at a corner of the bounds, or within them."""
+    for at in range(12):
+        numbers = [rng.choice([*ends, rng.uniform(*ends)]) for ends in ((-3, 7), (0, 1e-9))]
+        record = [*numbers, rng.integers(3), rng.integers(2), rng.choice([-5, 20])]
+        yield np.array([record] * sizes[at % len(sizes)], dtype=float)
 
 
 @pytest.mark.parametrize("family", RESPONSES)
-def test_a_row_adds_a_norm_of_at_most_one_under_any_scan(family):
-    workload = workload_of(release.Table("t.csv"), [query(family)], lb.PureDP(epsilon=1))
-    (rows,), largest = workload.statistics, 0
-    for scan in scans():
-        for unit in worst_units(np.random.default_rng(1), 1):
-            for total in sums(RecordsScanner(rows, unit, None), scan):
-                largest = max(largest, (abs(total) ** scan.norm).sum())
+def test_a_unit_of_any_size_adds_no_more_than_its_bound_under_any_scan(family):
+    table = release.Table("t.csv", neighbors=PEOPLE)
+    (rows,), largest = workload_of(table, [query(family)], lb.PureDP(epsilon=1)).statistics, 0
+    for scan in scans(family, 3):
+        for unit in worst_units(np.random.default_rng(1), [1, 3, 4, 7, 1001]):
+            scanner = RecordsScanner(rows, unit, np.zeros(len(unit)))
+            for total, bound in zip(sums(scanner, scan), (3, 3, 1), strict=True):
+                largest = max(largest, (abs(total / bound) ** scan.norm).sum())
     assert 0.999999 < largest <= 1
 
 
 @pytest.mark.parametrize("relation", ["add_remove", "replace"])
 @pytest.mark.parametrize("cost", [lb.PureDP(epsilon=1), lb.ZCDP(rho=0.5)], ids=["L1", "L2"])
-def test_all_the_noisy_integers_together_move_within_the_sensitivity(relation, cost, monkeypatch):
-    neighbors = getattr(lb.Neighbors, relation)(unit="person")
-    table = release.Table("t.csv", neighbors=neighbors)
-    workload = workload_of(table, [query("logistic", max_rows=2)], cost)
-    (rows,), (law,) = workload.statistics, workload.laws.values()
-    noise, integers = law._noise, []
-    monkeypatch.setattr(AdditiveNoise, "draw", lambda _, exact: integers.extend(exact) or exact)
-
-    def measured(unit, scan):
-        integers.clear()
-        gradient, hessian, scores = sums(RecordsScanner(rows, unit, np.zeros(len(unit))), scan)
-        for step in range(noise.newton_steps):
-            noise.gradient(step, gradient), noise.hessian(step, hessian)
-        noise.score_products(scores)
-        return np.array(integers, dtype=float)
-
+def test_each_noisy_sum_moves_by_no_more_than_it_is_charged(relation, cost, monkeypatch):
+    table = release.Table("t.csv", neighbors=getattr(lb.Neighbors, relation)(unit="person"))
+    workload = workload_of(table, [query("logistic")], cost)
+    (rows,), (law,), integers = workload.statistics, workload.laws.values(), []
+    monkeypatch.setattr(AdditiveNoise, "draw", lambda _, exact: integers.append(exact) or exact)
+    norm = law._filter().norm
     # Under these bounds both the gradient and the Hessian of a record are as large as they may be.
-    tight = {"effects": np.zeros(8), "norm": noise.norm, "gradient_bound": 1.0}
-    length = 5 ** (1 / noise.norm)
-    scan = scanning.NewtonScan(
-        centres=np.zeros(2), scales=np.ones(2), hessian_bound=length / 2 * 1.0001, **tight
+    scan = replace(
+        scans("logistic", 2)[0],
+        effects=np.zeros(8),
+        centres=np.zeros(2),
+        scales=np.ones(2),
+        norm=norm,
+        gradient_bound=0.5,
+        hessian_bound=5 ** (1 / norm) / 4,
     )
-    units = [measured(unit, scan) for unit in worst_units(np.random.default_rng(2), 2)]
-    others = units if relation == "replace" else [0]
-    moved = max(np.linalg.norm(one - other, noise.norm) for one in units for other in others)
-    allowed = law.sensitivity.l1 if noise.norm == 1 else math.sqrt(law.sensitivity.l2_squared)
-    assert (0.7 if relation == "replace" else 0.999) * allowed < moved <= allowed
-    assert allowed / law.scale == pytest.approx(1, abs=1e-3)
+
+    def measured(unit):
+        scanner, noise = RecordsScanner(rows, unit, np.zeros(len(unit))), law._filter()
+        gradient, hessian, scores = sums(scanner, scan)
+        noise.vector(gradient, 0.25, 2), noise.matrix(hessian, 0.25, 2)
+        noise.counts(np.concatenate(scanner.histograms(BINNINGS[:3], 1)), 0.25, 3)
+        noise.matrix(scores, 0.9, 1)
+        with pytest.raises(RuntimeError, match="over their budget"):
+            noise.vector(gradient, 0.01, 2)
+        return [np.array(own, dtype=object) for own in integers[-4:]]
+
+    units = [measured(unit) for unit in worst_units(np.random.default_rng(2), [2, 5, 64])]
+    whole = law.sensitivity.l1 if norm == 1 else law.sensitivity.l2_squared
+    for own in zip(*units, strict=True):
+        others = own if relation == "replace" else [0]
+        moved = max((abs(one - other) ** norm).sum() for one in own for other in others)
+        assert (0.6 if relation == "replace" else 0.999) * whole / 4 < moved <= whole / 4
+    assert math.pow(whole, 1 / norm) / law.scale == pytest.approx(1, abs=1e-3)
 
 
 @pytest.mark.parametrize("family", RESPONSES)
-def test_each_sum_is_measured_once_and_nothing_else_shows(family, publish, monkeypatch):
-    """With the noisy integers held fixed, other data give the very same table."""
+def test_nothing_but_the_noisy_integers_shows(family, publish, monkeypatch):
+    """With those held fixed, other data give the very same table and bounds."""
     draw, recorded = AdditiveNoise.draw, []
 
     def recording(law, exact):
         recorded.append(draw(law, exact))
         return recorded[-1]
 
+    fit, keys = query(family, **UNSTATED), {"cost": lb.PureDP(epsilon=99), "neighbors": PEOPLE}
     monkeypatch.setattr(AdditiveNoise, "draw", recording)
-    first = publish(columns(records(600)), query(family), cost=lb.PureDP(epsilon=99))
-    assert len(recorded) == (9 if family == "linear" else 17)
+    first = publish(columns(records(600)), fit, **keys)
     monkeypatch.setattr(AdditiveNoise, "draw", lambda *_: recorded.pop(0))
-    second = publish(columns(records(50, seed=1)), query(family), cost=lb.PureDP(epsilon=99))
-    assert second == first
+    assert (publish(columns(records(50, seed=1)), fit, **keys), recorded) == (first, [])
 
 
 @pytest.mark.parametrize("cost", [lb.PureDP(epsilon=1), lb.ZCDP(rho=0.5)], ids=["L1", "L2"])
 def test_the_noise_has_the_deviation_that_the_intervals_assume(cost, seeded_noise):
     (law,) = workload_of(release.Table("t.csv"), [query("linear")], cost).laws.values()
-    noisy = law._noise.gradient(0, np.full(20_000, Fraction(1, 3)))
+    noisy = law._filter().vector(np.full(20_000, Fraction(1, 3)), 0.1, 1)
     assert noisy.values.std() == pytest.approx(noisy.deviation, rel=0.03)
     assert noisy.values.mean() == pytest.approx(1 / 3, abs=noisy.deviation / 30)

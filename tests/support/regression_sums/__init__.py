@@ -1,14 +1,14 @@
 """A regression's exact sums, which no public function shows, and a plain reference for them."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import contextmanager
 
 import numpy as np
 
 from exact import COST, SALT, exact_statistics, opened, salted, workload_of
 from leakbound import release
-from leakbound.release._regression.scan import NewtonScan, RegressionRows
+from leakbound.release._regression.scan import ROWS, Binning, NewtonScan, RegressionRows
 
 FEATURES = {"a": (-3, 7), "b": (0, 1e-9)}
 FACTORS = {"site": [3, 1, 2], "it's": ["x'y", "${z}"]}
@@ -20,9 +20,19 @@ RESPONSES = {
 EXTREMES = [math.inf, -math.inf, 1.7e308, -1.7e308, 5e-324, -5e-324, 1e-200, -0.0, 2.0, 5e-10]
 
 
+UNSTATED = {"features": list(FEATURES), "clip": None}
+BINNINGS = [
+    Binning(ROWS, 0.99, 1, 80, per_octave=4),
+    Binning(0, 0.0, 0.7 * 2.0**-60, 125, per_octave=1),
+    Binning(0, 2.1, 0.37, 5),
+    Binning(1, 0.0, 1e20, 3),
+    Binning(1, 1e-10, 1e-38, 200, per_octave=1),
+]
+
+
 def query(family, **keys):
     columns = {"features": FEATURES, "factors": FACTORS, **RESPONSES[family]}
-    return release.Regression(name="fit", family=family, **columns, **keys)
+    return release.Regression(name="fit", family=family, **columns | keys)
 
 
 def records(count, seed=0):
@@ -47,12 +57,15 @@ def records(count, seed=0):
     ]
 
 
-def scans(seed=0):
+def scans(family, max_rows=1, **keys):
     """An ordinary one under each norm, and two at the limits of what noise could lead to."""
-    rng, tiny = np.random.default_rng(seed), 2.0**-40
+    rng, tiny = np.random.default_rng(0), 2.0**-40
+    clip = RESPONSES[family].get("clip", (0, 1))
+    design = query(family, **keys)._design.within(FEATURES.values(), clip)
 
     def scan(effects, centres, scales, *rest):
         named = dict(zip(("norm", "gradient_bound", "hessian_bound"), rest, strict=True))
+        named |= {"design": design, "max_rows": max_rows}
         return NewtonScan(
             effects=effects, centres=np.array(centres), scales=np.array(scales), **named
         )
@@ -78,15 +91,40 @@ def sums(scanner, scan):
     return [np.asarray(one, dtype=object) for one in found]
 
 
-def reference(rows, family, scan, max_rows=None):
+def complete(rows, family):
+    names = (*FEATURES, *FACTORS, RESPONSES[family]["column"])
+    return [row for row in rows if None not in map(row.get, names)]
+
+
+def histograms(rows, family, most):
+    """Of people's rows under `BINNINGS`, with no bounds stated."""
+    rows = complete(rows, family)
+    sizes = Counter(row["person"] for row in rows)
+    n = np.array([sizes[row["person"]] for row in rows])
+    cells = np.array([[row[name] for name in FEATURES] for row in rows]).clip(-(2.0**62), 2.0**62)
+    values = np.c_[np.where(abs(cells) < 1e-100, 0, cells), n]
+    return [
+        np.bincount(
+            one.edges[1:-1].searchsorted(values[:, one.column], "right"),
+            1 / np.maximum(n, most),
+            2 * one.half,
+        )
+        for one in BINNINGS
+    ]
+
+
+def reference(rows, family, scan, people=False):
     """The gradient, the Hessian and the products of scores, by the textbook's formulas."""
+    rows = complete(rows, family)
+    sizes = Counter(row["person"] for row in rows)
 
     def scaled(value, low, high):
         return (min(max(value, low), high) - (low + high) / 2) / (high - low) * 2
 
     hessian, scores, keys = np.zeros((8, 8)), defaultdict(float), RESPONSES[family]
     for at, row in enumerate(rows):
-        if None in (row[name] for name in (*FEATURES, *FACTORS, keys["column"])):
+        cells = [row[name] * (abs(row[name]) > 1e-100) for name in FEATURES]
+        if any(not low <= cells[place] <= high for place, (low, high) in scan.design.narrowed):
             continue
         x = np.array([scaled(row[name], *bounds) for name, bounds in FEATURES.items()])
         levels = [row[name] == level for name, own in FACTORS.items() for level in own]
@@ -102,8 +140,8 @@ def reference(rows, family, scan, max_rows=None):
         z = np.r_[1, (x - scan.centres) * scan.scales, levels]
         length, worst = np.linalg.norm(z, scan.norm), max(abs(end - mean) for end in ends)
         bounds = scan.gradient_bound / (worst * length), scan.hessian_bound / (slope * length**2)
-        weight = min(1, *bounds)
-        scores[row["person"] if max_rows else at] += weight * (y - mean) * z / scan.gradient_bound
+        weight = min(1, *bounds) * (min(scan.max_rows / sizes[row["person"]], 1) if people else 1)
+        scores[row["person"] if people else at] += weight * (y - mean) * z / scan.gradient_bound
         hessian += weight * slope * np.outer(z, z) / scan.hessian_bound
     each = np.array(list(scores.values()))
-    return [each.sum(axis=0), hessian, each.T @ each / (max_rows or 1) ** 2]
+    return [each.sum(axis=0), hessian, each.T @ each / scan.max_rows**2]

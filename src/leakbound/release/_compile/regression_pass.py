@@ -231,7 +231,7 @@ class SqlScanner(Scanner):
         return sql
 
     def _in_steps(self, scan: NewtonScan, levels: Sequence[str]) -> str:
-        """The records that are kept, in steps of a half width over ONE, and their units' weights."""
+        """The records that are kept, in steps of a half width over ONE, and their weights."""
         design, number = scan.design, self._number
 
         def steps(at: int, ends: Range) -> str:

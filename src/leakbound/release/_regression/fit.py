@@ -24,9 +24,9 @@ _STEEP = 2.5
 _LARGEST = 1e6
 """Of a scale or a coefficient in a scan."""
 _MOST_STEPS = 40
-_SEARCH = 0.35
+_SEARCH = {"linear": 0.2, "logistic": 0.35, "count": 0.35}
 """The most of the budget for the steps before the last, which sets the accuracy."""
-_LAST = 0.6, 0.26
+_LAST = 0.64, 0.24
 """Of what is then left, for the gradient and the Hessian. The rest is for the scores."""
 
 
@@ -101,7 +101,7 @@ class _Fit:
         share = budget * _first_share(precision)
         coefficients, spread = null, (null[0], 0.0)
         for _ in range(_MOST_STEPS):
-            if noise.left - share < (1 - _SEARCH) * budget:
+            if noise.left - share < (1 - _SEARCH[design.family]) * budget:
                 break
             step = self._step(self._scan(coefficients, *spread), share * 0.6, share * 0.4, rows)
             coefficients = step.estimate(null)
@@ -111,7 +111,9 @@ class _Fit:
             # A long way takes many cheap steps. Once the noise hides it, more is paid to see on.
             share *= 1 if step.is_under_way(coefficients) else 2.5
         scan = self._scan(coefficients, *spread)
-        step = self._step(scan, noise.left * _LAST[0], noise.left * _LAST[1], rows)
+        # With little noise it is the sampling error that matters, and the scores measure that.
+        left = noise.left * min(0.7 + noise.deviation(noise.left) / 10, 1)
+        step = self._step(scan, left * _LAST[0], left * _LAST[1], rows)
         scores = noise.matrix(self._scanner.score_products(scan), noise.left, 1)
         scores = scores.times((scan.gradient_bound * self._max_rows) ** 2)
         units = min(max(self._units, rows / self._max_rows), rows)
@@ -164,7 +166,7 @@ class _Fit:
             scales=features.scales,
             norm=norm,
             gradient_bound=float(length * (half + np.abs(means - middle).max())),
-            hessian_bound=float(length**2 * slopes.max()),
+            hessian_bound=float(length**2 * min(slopes.max(), max(half, 1))),
         )
 
     def _extremes(self, effects: Floats) -> tuple[float, float]:
@@ -182,7 +184,7 @@ class _Standardisation:
 
     def __init__(self, design: RegressionDesign, shapes: Shapes) -> None:
         self._places, self._shapes = design.numeric, shapes
-        self.centres, self.scales = _tidy(shapes.middles), _tidy(1 / shapes.halves)
+        self.centres, self.scales = _tidy(shapes.centres), _tidy(1 / shapes.widths)
         self.is_blurred = np.ones(len(self.scales), bool)
 
     def refine(self, hessian: NoisySum, slopes: Floats) -> None:

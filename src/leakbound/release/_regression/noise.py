@@ -52,7 +52,7 @@ def noise_on(rows: RegressionRows, share: BudgetShare) -> AdditiveNoise:
 
 
 class NoiseFilter:
-    """The budget of one fit. A `share` is a part of the whole, and `units` a privacy unit's bound."""
+    """The budget of one fit. A `share` is a part of the whole, and gets no more than is left."""
 
     def __init__(self, additive: AdditiveNoise, is_replace: bool) -> None:
         self._additive, self._is_replace = additive, is_replace

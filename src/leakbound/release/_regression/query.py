@@ -17,7 +17,13 @@ from leakbound._data.values import as_list, by_column, settled
 from leakbound._numerics.rounding import Floats
 from leakbound.posterior._models.base import _read as read_records
 from leakbound.release._queries.base import Labels, Measured, Part, Query
-from leakbound.release._regression.design import FAMILIES, INTERCEPT, MOST_COUNT, Range, RegressionDesign
+from leakbound.release._regression.design import (
+    FAMILIES,
+    INTERCEPT,
+    MOST_COUNT,
+    Range,
+    RegressionDesign,
+)
 from leakbound.release._regression.fit import RegressionMeasurement
 from leakbound.release._regression.scan import RegressionRows
 from leakbound.release._results.answer import Answer, Row
@@ -49,7 +55,7 @@ class Regression(Query, kind="regression"):
     noisy Newton steps, with a noisy sandwich variance: compare Avella-Medina, Bradshaw and Loh
     (2023), "Differentially Private Inference via Noisy Optimization".
 
-    Bounds that are left out are chosen privately, within the cost, and are in the answer's `bounds`.
+    Bounds that are left out are chosen privately within the cost. The answer's `bounds` has them.
 
     Args:
         column: The response.
@@ -166,7 +172,9 @@ class Regression(Query, kind="regression"):
 
     def _bias_parts(self, rows: Statistic) -> list[Part]:
         if self.bias_weight and not rows.is_bounded:
-            raise BadValue("bias_weight", "needs `max_rows`; a cap that is chosen has its own tally")
+            raise BadValue(
+                "bias_weight", "needs `max_rows`; a cap that is chosen has its own tally"
+            )
         return super()._bias_parts(rows)
 
     def _answer(self, groups: Sequence[Labels], measured: Sequence[Measured]) -> Iterator[Row]:
@@ -179,11 +187,13 @@ class Regression(Query, kind="regression"):
         bounds, rows = tuple(measured[0].values[0].bounds), answer.rows
         notes = [self._note_on(bound) for bound in bounds]
         unseen = [one.statistic for one in bounds if not one.reliable]
-        large = [one.statistic for one in bounds if max(-(one.low or 0), one.high) >= self._most(one)]
+        large = [
+            one.statistic for one in bounds if max(-(one.low or 0), one.high) >= self._most(one)
+        ]
         if unseen or large:
-            caution, why = (TOO_FEW, _UNSEEN) if unseen else (TOO_LARGE, _TOO_LARGE)
+            caution, why = (TOO_LARGE, _TOO_LARGE) if large else (TOO_FEW, _UNSEEN)
             rows = tuple(replace(x, low=-math.inf, high=math.inf, caution=caution) for x in rows)
-            notes.insert(0, why.format(", ".join(unseen or large)))
+            notes.insert(0, why.format(", ".join(large or unseen)))
         return replace(answer, rows=rows, bounds=bounds, notes=(*notes, *answer.notes))
 
     def _most(self, bound: ChosenBound) -> float:
@@ -217,8 +227,8 @@ class Regression(Query, kind="regression"):
         notes = [
             f"Coefficients are effects on {_SCALES[self.family]} of {self.column}, in the columns' "
             "own units. Their 95% intervals cover both sampling error and the noise.",
-            "They are for records that are clipped to any bounds that are stated; one with a missing "
-            "value is dropped.",
+            "They are for records that are clipped to any stated bounds; one with a missing value "
+            "is dropped.",
         ]
         if None in (*self._design.stated_bounds, self._design.stated_clip):
             notes.append("Ranges that are left out are chosen privately, within the cost.")

@@ -176,7 +176,9 @@ class RecordsScanner(Scanner):
         length = np.sqrt(length) if scan.norm == 2 else length
         (middle, half), (mean, slope) = design.response_span, design.moments(u)
         reach = half + np.abs(mean - middle)
-        residual = np.clip(_scaled(records[:, -1], design.clip) * half + middle - mean, -reach, reach)
+        residual = np.clip(
+            _scaled(records[:, -1], design.clip) * half + middle - mean, -reach, reach
+        )
         steep, curved = reach * length, slope * length * length
         weight = np.minimum(np.minimum(scan.gradient_bound / steep, scan.hessian_bound / curved), 1)
         weight *= np.minimum(scan.max_rows / self._sizes[rows], 1)

@@ -20,7 +20,7 @@ _PRIOR_SCALES = np.geomspace(1e-4, 1e3, 57)[:, None]
 _LONGEST_MOVE = 2.0
 """Of the predictors in one step, since Newton's method overshoots."""
 _NEAR = 4.0
-"""A strong effect leaves the curvature to records whose predictors are about this close together."""
+"""A strong effect leaves the curvature to records whose predictors are about this close."""
 _OPEN = 0.9
 """Separable data give Newton steps that reach 1. From this length on, an interval has no end."""
 _SEEN = 2.5
@@ -122,7 +122,7 @@ class NewtonStep:
         unseen = ((contrasts * (1 - self._found.clip(0) / curvatures).clip(0)) ** 2).sum(axis=1)
         is_linear = self._design.family == "linear"
         effect = max(2 * self._empirical_bayes(self._inside(null))[2], 0.25 if is_linear else 1)
-        variance = noise * (_LAPLACE_TAIL if self._norm == 1 else 1) + unseen * effect**2
+        variance = noise * (_LAPLACE_TAIL if self._norm == 1 else 1)
         # No interval of finite length can hold its level where the Hessian may be singular.
         is_lost = np.maximum(unseen, contrasts**2 @ is_weak) > (contrasts**2).sum(axis=1) / 4
         is_lost[0] |= is_lost[self._design.numeric].any()
@@ -135,20 +135,34 @@ class NewtonStep:
             tamed = step / (1 + self._reach(np.diag(step)) / 4)
             variance += (tamed**2 @ self._curvatures / self._mass / 2) ** 2
         by_sampling = stdtrit(spare, 1 - SIGNIFICANCE / 2) * np.sqrt(sampling)
-        by_noise, sides = ndtri(1 - SIGNIFICANCE / 2) * np.sqrt(variance), np.array([[-1], [1]])
+        quantile, sides = ndtri(1 - SIGNIFICANCE / 2), np.array([[-1], [1]])
+        by_noise = quantile * np.sqrt(variance + unseen * effect**2)
         ends = contrasts @ step + sides * np.hypot(by_sampling, by_noise)
         if not is_linear:
             # Until the steps have settled, records that are far out may still hold the curvature.
             furthest = self._reach(paths, max(math.log(self._rows / self._hessian_noise), _NEAR))
+            # However far a direction that is unseen has to go, its Newton step is at most about 1.
+            by_noise = quantile * np.sqrt(variance + unseen / 4)
             outward = sides * (contrasts @ step) + by_noise
-            by_levels = [self._by_levels(side * contrasts, step, side * paths * by_noise[:, None]) for side in (-1, 1)]
-            beyond = np.maximum(_beyond(outward, furthest), by_levels)
+            by_levels = [
+                self._by_levels(side * contrasts, step, side * paths * by_noise[:, None])
+                for side in (-1, 1)
+            ]
+            further = outward.clip(0) * (1 / self._curvature_left(step) - 1)
+            beyond = np.maximum(further + _beyond(outward + further, furthest), by_levels)
             ends += sides * (beyond + _few_events(by_sampling, reaches))
         is_lost |= carriers < 1.5
         if self._is_sharp(null, is_lost | np.isinf(ends).any(axis=0)):
             is_lost[:] = True
         low, high = (contrasts @ self._start + ends) * sizes + offset
         return np.where(is_lost, -math.inf, low), np.where(is_lost, math.inf, high)
+
+    def _curvature_left(self, step: Floats) -> float:
+        """The part of it that may remain when the mean has moved, as that of rare events does."""
+        move, height = (self._centred(one)[0][0] for one in (step, self._start))
+        falling = -1 if self._design.family == "count" else np.tanh(height / 2)
+        loss = falling * move + abs(falling) * self._gradient_noise / self._mass
+        return float(np.clip(1 - loss, 1e-3, 1))
 
     def _by_levels(self, contrasts: Floats, step: Floats, errors: Floats) -> Floats:
         """How far beyond a step and these errors each contrast may rise, as one level runs off.
@@ -196,8 +210,10 @@ class NewtonStep:
         model = shape * max(np.diag(covariance) @ curvatures / np.linalg.norm(curvatures), 0)
         model_error = shape * scores.deviation
         trust = 1 / (1 + (2 * robust_error / np.maximum(model, model_error)) ** 2)
-        variance: Floats = trust * (robust + robust_error / 3)
-        variance += (1 - trust) * (model + model_error / 3)
+        # An error in this variance matters less beside the gradient's noise, which is known.
+        caution = 0.3 + 0.5 * scores.deviation / (scores.deviation + self._gradient_noise**2)
+        variance: Floats = trust * (robust + robust_error * caution)
+        variance += (1 - trust) * (model + model_error * caution)
         return variance
 
     def _inside(self, coefficients: Floats) -> Floats:

@@ -13,6 +13,7 @@ import numpy as np
 
 from leakbound._numerics.rounding import Floats
 from leakbound.release._regression.design import MOST_COUNT, Range, RegressionDesign
+from leakbound.release._regression.histogram import FIRST, Seen, filled
 from leakbound.release._regression.noise import LEAST_SHARE, NoiseFilter, NoisySum
 from leakbound.release._regression.scan import ROWS, Binning, RegressionRows, Scanner
 from leakbound.release._statistics.capped import LARGEST_VALUE
@@ -21,41 +22,12 @@ from leakbound.release._statistics.statistics import MOST_ROWS
 
 _FINEST = 0.7 * 2.0**-60
 """The width of the first bin. With this factor, 1 and 2 are well inside their bins."""
-_NEXT_TO, _FIRST, _ALONE = 1e-2, 2e-6, 1e-9
-"""The probability that noise passes for values: beside a bin that has some, in the fullest bins,
-and anywhere else."""
 _ZOOMS, _ZOOM_BINS = 6, 32
+_LOOSE = 10
+"""Stated bounds within this many widths of what is seen are taken to tell of a tail that is not."""
 _FAR = 1000
 """In widths of a feature's values, how far a record must be to be left out within stated bounds.
 Its weight would be about a millionth."""
-
-
-@dataclass(frozen=True, eq=False)
-class Seen:
-    """The bins in which a column's values were seen."""
-
-    lows: Floats
-    highs: Floats
-    counts: Floats
-    is_point: bool
-
-    @property
-    def span(self) -> Range:
-        return float(self.lows[0]), float(self.highs[-1])
-
-    def quantile(self, level: float) -> float:
-        totals = np.cumsum(self.counts)
-        at = totals.searchsorted(totals[-1] * level)
-        above = (totals[at] - totals[-1] * level) / self.counts[at]
-        return float(self.highs[at] - above * (self.highs[at] - self.lows[at]))
-
-    @property
-    def reach(self) -> float:
-        """How far out the values are that make up the variance, beyond a standard deviation."""
-        places, parts = np.linspace(self.lows, self.highs, 9)[1::2], self.counts / self.counts.sum()
-        distances = np.abs(places - places.mean(axis=0) @ parts)
-        second, third = ((distances**power @ parts).mean() for power in (2, 3))
-        return math.sqrt(max((third / second) ** 2 - second, 0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +37,9 @@ class Shapes:
     middles: Floats
     halves: Floats
     """They span the middle, plus or minus this."""
+    centres: Floats
+    widths: Floats
+    """Most are within about this of the centre."""
     reaches: Floats
     bulks: Floats
     """The interquartile range."""
@@ -100,12 +75,17 @@ class Survey:
         for at, (low, high) in enumerate(self.design.bounds):
             seen, half = self._seen.get(at), (high - low) / 2
             if seen is None or seen.is_point:
-                found.append((0.0, 1.0, 1.0, 1.0) if seen is None else (0.0, 1.0, 2.0, 0.0))
+                found.append([0.0, 1.0, 0.0, 1.0, *((1.0, 1.0) if seen is None else (2.0, 0.0))])
                 continue
             least, most = (np.array(seen.span) - low) / half - 1
+            mean, deviation, reach = (np.array(seen.moments()) - [low + half, 0, 0]) / half
             bulk = (seen.quantile(0.75) - seen.quantile(0.25)) / half
-            found.append(((least + most) / 2, (most - least) / 2, seen.reach / half, bulk))
-        return Shapes(*np.array(found).reshape(-1, 4).T)
+            if self._stated[at] and most - least > 2 / _LOOSE:
+                found.append([0.0, 1.0, 0.0, 1.0, reach, bulk])
+            else:
+                width = 1.4 * max(deviation, reach)
+                found.append([(least + most) / 2, (most - least) / 2, mean, width, reach, bulk])
+        return Shapes(*np.array(found).reshape(-1, 6).T)
 
     def _measure(self, binnings: Sequence[Binning], share: float, rows: int = 1) -> list[NoisySum]:
         exact = self._scanner.histograms(binnings, rows)
@@ -129,7 +109,9 @@ class Survey:
         counts, units = noisy.values[80:][is_possible], self._count
         over = units.values - np.cumsum(counts)
         errors = np.hypot(units.deviation, noisy.deviation * np.arange(1, len(counts) + 1) ** 0.5)
-        spared = min(self.units / 4, 30 * len(self._declared.fields) * self._noise.deviation(1) ** 2)
+        spared = min(
+            self.units / 4, 30 * len(self._declared.fields) * self._noise.deviation(1) ** 2
+        )
         is_seen = counts > noisy.deviation * self._noise.tail(1e-4)
         is_seen[counts[:12].argmax()] |= not is_seen.any()
         at = int(np.argmax(np.append(over <= np.maximum(spared, 2 * errors), True)))
@@ -158,7 +140,7 @@ class Survey:
         least, most = (0.03, 0.2) if is_needed else (0.003, 0.08)
         share = self._share(len(self._stated), 1 / 50)
         # Where even a bin with all the units would be hidden, stated bounds must do as they are.
-        is_hidden = self._share(len(self._stated), 1 / (2 * self._noise.tail(_FIRST))) > most
+        is_hidden = self._share(len(self._stated), 1 / (2 * self._noise.tail(FIRST))) > most
         columns = [at for at, own in self._stated.items() if own is None or not is_hidden]
         seen = self._look([self._binning(at) for at in columns], min(max(share, least), most))
         if centred := self._zoomed(seen):
@@ -183,33 +165,18 @@ class Survey:
 
     def _look(self, binnings: Sequence[Binning], share: float) -> dict[int, Seen]:
         found = {}
-        for binning, noisy in zip(binnings, binnings and self._measure(binnings, share), strict=True):
+        for binning, noisy in zip(
+            binnings, binnings and self._measure(binnings, share), strict=True
+        ):
             edges, half = binning.edges.clip(*self._limits(binning.column)), binning.half
             is_central = np.abs(np.arange(2 * half) - half + 0.5) < 1
             is_possible = (edges[1:] > edges[:-1]) | is_central
-            is_seen = self._filled(noisy.values * is_possible / noisy.deviation)
+            is_seen = filled(noisy.values * is_possible / noisy.deviation, self._noise.tail)
             if is_seen.any():
                 is_point = not (is_seen & ~is_central).any() and not self._is_count(binning.column)
                 own = edges[:-1][is_seen], edges[1:][is_seen], noisy.values[is_seen]
                 found[binning.column] = Seen(*own, is_point)
         return found
-
-    def _filled(self, scores: Floats) -> Floats:
-        """Which bins hold values, from their counts in standard deviations of the noise."""
-        tail, half = self._noise.tail, len(scores) // 2
-        sides = np.array([scores[:half][::-1], scores[half:]])
-        is_seen = sides > tail(_ALONE)
-        # The fullest bins may show only together: two in a row, on one side or on both.
-        pairs = sides[:, 1:-1] + sides[:, 2:]
-        pooled = np.max([*sides[:, 1:-1], *pairs / 2**0.5, pairs.sum(axis=0) / 2], axis=0)
-        if pooled.max() > tail(_FIRST):
-            best = slice(pooled.argmax() + 1, pooled.argmax() + 3)
-            is_seen[:, best] |= sides[:, best] > 1.5
-        while True:
-            is_near = np.convolve(is_seen.any(axis=0), [1, 1, 1], "same") > 0
-            if not (more := is_near & (sides > tail(_NEXT_TO)) & ~is_seen).any():
-                return np.concatenate([is_seen[0, ::-1], is_seen[1]])
-            is_seen |= more
 
     def _zoomed(self, seen: dict[int, Seen]) -> list[Binning]:
         """About a new centre, for each column whose values crowd in a small part of their bins."""
@@ -260,7 +227,7 @@ class Survey:
             low, high = self._with_tails(seen)
         else:
             low, high = seen.span
-            margin = (high - low) * (_FAR if self._stated[at] else 1.5)
+            margin = (high - low) * (_FAR if self._stated[at] else 1)
             # Many columns end at 0, so the margin stops there.
             least = 0.0 if low >= 0 and not self._stated[at] else least
             low, high = low - margin, high + margin
@@ -272,7 +239,7 @@ class Survey:
         binning, centre = _across(self._response, seen.span, 16), seen.quantile(0.5)
         (noisy,) = self._measure([binning], 0.02)
         edges, ends = binning.edges.clip(*seen.span), []
-        thresholds = self._noise.tail(0.05) * noisy.deviation * np.arange(1, len(edges)) ** 0.5
+        thresholds = self._noise.tail(0.02) * noisy.deviation * np.arange(1, len(edges)) ** 0.5
         for counts, outer in ((noisy.values, edges), (noisy.values[::-1], edges[::-1])):
             ends.append(outer[np.argmax(np.cumsum(counts) > thresholds)])
         sides = np.maximum((np.array(ends) - centre) * [-1, 1], binning.width)
@@ -295,7 +262,7 @@ class Survey:
         at, limits = self._response, self._limits(self._response)
         for tries_left in (2, 1, 0):
             (tally,) = self._tallies([clip], [at], 0.02)
-            is_short = tally.values[[0, 3]] > tally.deviation * self._noise.tail(_NEXT_TO)
+            is_short = tally.values[[0, 3]] > tally.deviation * self._noise.tail(2e-3)
             if not (tries_left and is_short.any()):
                 break
             wider = np.array(clip) + np.array([-1.5, 1.5]) * is_short * (clip[1] - clip[0])
