@@ -10,8 +10,8 @@ import leakbound as lb
 from leakbound import release
 from leakbound._data.backends.base import EngineFailure, RemoteBackend
 from regression_sums import (
-    BINNINGS,
     RESPONSES,
+    RULERS,
     UNSTATED,
     histograms,
     query,
@@ -48,7 +48,7 @@ def test_so_they_are_with_no_bounds_stated(engine, stored):
     rows = records(240)
     table = release.Table(**stored(engine, pa.Table.from_pylist(rows)), neighbors=PEOPLE)
     with scanner_of(table, query("count", **UNSTATED)) as scanner:
-        found, scan = scanner.histograms(BINNINGS, 2), scans("count", 2, **UNSTATED)[0]
+        found, scan = scanner.histograms(RULERS, 2), scans("count", 2, **UNSTATED)[0]
         wanted = [*histograms(rows, "count", 2), *reference(rows, "count", scan, people=True)]
         for own, other in zip([*found, *sums(scanner, scan)], wanted, strict=True):
             assert own.astype(float) == pytest.approx(other, abs=1e-6)
@@ -60,7 +60,7 @@ def test_a_person_with_many_extreme_rows_stays_within_the_bounds(engine, max_row
     row = {"person": 1, "a": 1e308, "b": -1.0, "site": 2, "it's": "x'y", "y": 1e9, "label": "yes"}
     table = release.Table(**stored(engine, pa.Table.from_pylist([row] * 50)), neighbors=PEOPLE)
     with scanner_of(table, query("linear", max_rows=max_rows)) as scanner:
-        assert all(0.9999 < own.sum() <= 1 for own in scanner.histograms(BINNINGS, 1))
+        assert all(0.9999 < own.sum() <= 1 for own in scanner.histograms(RULERS, 1))
         for scan in scans("linear", 2)[:3]:
             gradient, hessian, scores = sums(scanner, scan)
             sizes = [(abs(one) ** scan.norm).sum() for one in (gradient / 2, hessian / 2, scores)]

@@ -14,8 +14,8 @@ from leakbound.release._measure.measurements import AdditiveNoise
 from leakbound.release._regression import scan as scanning
 from leakbound.release._regression.scan import RecordsScanner
 from regression_sums import (
-    BINNINGS,
     RESPONSES,
+    RULERS,
     UNSTATED,
     histograms,
     query,
@@ -53,7 +53,7 @@ def test_so_they_are_with_no_bounds_stated():
     rows = records(240)
     table = release.Table(columns(rows), neighbors=PEOPLE)
     with scanner_of(table, query("linear", **UNSTATED)) as scanner:
-        found, scan = scanner.histograms(BINNINGS, 2), scans("linear", 2, **UNSTATED)[0]
+        found, scan = scanner.histograms(RULERS, 2), scans("linear", 2, **UNSTATED)[0]
         wanted = [*histograms(rows, "linear", 2), *reference(rows, "linear", scan, people=True)]
         for own, other in zip([*found, *sums(scanner, scan)], wanted, strict=True):
             assert own.astype(float) == pytest.approx(other, abs=1e-6)
@@ -102,7 +102,7 @@ def test_each_noisy_sum_moves_by_no_more_than_it_is_charged(relation, cost, monk
         scanner, noise = RecordsScanner(rows, unit, np.zeros(len(unit))), law._filter()
         gradient, hessian, scores = sums(scanner, scan)
         noise.vector(gradient, 0.25, 2), noise.matrix(hessian, 0.25, 2)
-        noise.counts(np.concatenate(scanner.histograms(BINNINGS[:3], 1)), 0.25, 3)
+        noise.counts(np.concatenate(scanner.histograms(RULERS[:3], 1)), 0.25, 3)
         noise.matrix(scores, 0.9, 1)
         with pytest.raises(RuntimeError, match="over their budget"):
             noise.vector(gradient, 0.01, 2)

@@ -8,7 +8,7 @@ import numpy as np
 
 from exact import COST, SALT, exact_statistics, opened, salted, workload_of
 from leakbound import release
-from leakbound.release._regression.scan import ROWS, Binning, NewtonScan, RegressionRows
+from leakbound.release._regression.scan import ROWS, NewtonScan, RegressionRows, Ruler
 
 FEATURES = {"a": (-3, 7), "b": (0, 1e-9)}
 FACTORS = {"site": [3, 1, 2], "it's": ["x'y", "${z}"]}
@@ -21,12 +21,12 @@ EXTREMES = [math.inf, -math.inf, 1.7e308, -1.7e308, 5e-324, -5e-324, 1e-200, -0.
 
 
 UNSTATED = {"features": list(FEATURES), "clip": None}
-BINNINGS = [
-    Binning(ROWS, 0.99, 1, 80, per_octave=4),
-    Binning(0, 0.0, 0.7 * 2.0**-60, 125, per_octave=1),
-    Binning(0, 2.1, 0.37, 5),
-    Binning(1, 0.0, 1e20, 3),
-    Binning(1, 1e-10, 1e-38, 200, per_octave=1),
+RULERS = [
+    Ruler(ROWS, 0.99, 1, 80, per_octave=4),
+    Ruler(0, 0.0, 0.7 * 2.0**-60, 125, per_octave=1),
+    Ruler(0, 2.1, 0.37, 5),
+    Ruler(1, 0.0, 1e20, 3),
+    Ruler(1, 1e-10, 1e-38, 200, per_octave=1),
 ]
 
 
@@ -97,7 +97,7 @@ def complete(rows, family):
 
 
 def histograms(rows, family, most):
-    """Of people's rows under `BINNINGS`, with no bounds stated."""
+    """Of people's rows under `RULERS`, with no bounds stated."""
     rows = complete(rows, family)
     sizes = Counter(row["person"] for row in rows)
     n = np.array([sizes[row["person"]] for row in rows])
@@ -109,7 +109,7 @@ def histograms(rows, family, most):
             1 / np.maximum(n, most),
             2 * one.half,
         )
-        for one in BINNINGS
+        for one in RULERS
     ]
 
 

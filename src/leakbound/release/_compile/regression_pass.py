@@ -33,10 +33,10 @@ from leakbound.release._regression.scan import (
     JUST_UNDER_ONE,
     ONE,
     ROWS,
-    Binning,
     NewtonScan,
     RecordsScanner,
     RegressionRows,
+    Ruler,
     Scanner,
 )
 from leakbound.release._statistics.capped import LARGEST_VALUE
@@ -85,7 +85,7 @@ class RegressionPass:
             hessian_bound=1.0,
         )
         columns = (ROWS, *range(size), len(design.fields) - 1)
-        scanner.histograms([Binning(at, 0.0, 1.0, 64, per_octave=1) for at in columns], 1)
+        scanner.histograms([Ruler(at, 0.0, 1.0, 64, per_octave=1) for at in columns], 1)
         scanner.derivatives(trial)
         scanner.score_products(trial)
 
@@ -145,9 +145,9 @@ class SqlScanner(Scanner):
         self._records, self._backend, self._dialect = records, backend, backend.dialect
         self._places = range(rows.design.entries)
 
-    def histograms(self, binnings: Sequence[Binning], rows: int) -> list[Rationals]:
+    def histograms(self, rulers: Sequence[Ruler], rows: int) -> list[Rationals]:
         number, places = self._number, []
-        for one in binnings:
+        for one in rulers:
             value = "n" if one.column == ROWS else self._dialect.double(f"v{one.column}")
             place = f"({value} - {number(one.centre)}) / {number(one.width)}"
             if one.per_octave:
@@ -160,9 +160,9 @@ class SqlScanner(Scanner):
         repeated = _repeated(binned, [f"b{at}" for at in range(len(places))])
         total = self._dialect.summed(exp.column("part")).sql(self._dialect.name)
         sql = f"SELECT place, entry, {total} FROM ({repeated}) AS t GROUP BY place, entry"
-        found = [np.zeros(2 * one.half, object) for one in binnings]
+        found = [np.zeros(2 * one.half, object) for one in rulers]
         for at, own, count in self._backend.rows(sql, "Adding up for a regression"):
-            found[at][own + binnings[at].half] = Fraction(int(count), ONE)
+            found[at][own + rulers[at].half] = Fraction(int(count), ONE)
         return found
 
     def derivatives(self, scan: NewtonScan) -> tuple[Rationals, Rationals]:

@@ -50,7 +50,7 @@ class RegressionRows(Statistic):
 
 
 @dataclass(frozen=True)
-class Binning:
+class Ruler:
     """`half` bins on each side of a centre. The outermost also hold all that is beyond them."""
 
     column: int
@@ -93,7 +93,7 @@ class Scanner(ABC):
     """Each sum is in units of its bound, and no cell can make one fail."""
 
     @abstractmethod
-    def histograms(self, binnings: Sequence[Binning], rows: int) -> list[Rationals]:
+    def histograms(self, rulers: Sequence[Ruler], rows: int) -> list[Rationals]:
         """A row counts for 1 over `rows`, or over its unit's rows if those are more."""
 
     @abstractmethod
@@ -113,9 +113,9 @@ class RecordsScanner(Scanner):
         if units is not None:
             self._sizes = np.bincount(units.astype(int))[units.astype(int)].astype(float)
 
-    def histograms(self, binnings: Sequence[Binning], rows: int) -> list[Rationals]:
+    def histograms(self, rulers: Sequence[Ruler], rows: int) -> list[Rationals]:
         weights, found = (ONE // np.maximum(self._sizes, rows)).astype(np.int64), []
-        for one in binnings:
+        for one in rulers:
             values = self._sizes if one.column == ROWS else self._records[:, one.column]
             places = (values - one.centre) / one.width
             if one.per_octave:

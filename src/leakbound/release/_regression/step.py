@@ -171,9 +171,10 @@ class NewtonStep:
         """
         design, levels = self._design, slice(self._design.numeric.stop, None)
         parts = (contrasts @ self._basis.T)[:, levels]
-        moves = sum(self._centred(step + errors))[:, levels] * np.sign(parts)
+        moves = np.add(*self._centred(step + errors))[:, levels] * np.sign(parts)
         # The curvature falls as the mean nears an end of its range.
-        heights = sum(self._centred(self._start))[levels] if design.family == "logistic" else -2
+        is_count = design.family == "count"
+        heights = -2 if is_count else np.add(*self._centred(self._start))[levels]
         is_falling = (np.abs(parts) > 1e-6) & (np.sign(parts) * heights > -1)
         further = _beyond(np.where(is_falling, moves.clip(0), 0), np.ones(1))
         total: Floats = (further * np.where(is_falling, np.abs(parts), 1)).sum(axis=1)
@@ -249,7 +250,8 @@ class NewtonStep:
             reaches[design.numeric] /= np.maximum(self._reaches * slopes / near, 1)
         # What collinear entries cancel of each other moves no predictor.
         own = np.minimum(np.abs(entries), spread[..., None] / np.sqrt(variances)) * reaches
-        return np.maximum(np.abs(mean[..., 0]) + own.max(axis=-1), spread)
+        reach: Floats = np.maximum(np.abs(mean[..., 0]) + own.max(axis=-1), spread)
+        return reach
 
     def _damped(self, move: Floats) -> Floats:
         """By Levenberg and Marquardt's ridge, which spares the directions that are well known."""

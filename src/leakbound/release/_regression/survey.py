@@ -15,7 +15,7 @@ from leakbound._numerics.rounding import Floats
 from leakbound.release._regression.design import MOST_COUNT, Range, RegressionDesign
 from leakbound.release._regression.histogram import FIRST, Seen, filled
 from leakbound.release._regression.noise import LEAST_SHARE, NoiseFilter, NoisySum
-from leakbound.release._regression.scan import ROWS, Binning, RegressionRows, Scanner
+from leakbound.release._regression.scan import ROWS, RegressionRows, Ruler, Scanner
 from leakbound.release._statistics.capped import LARGEST_VALUE
 from leakbound.release._statistics.chosen import ChosenBound
 from leakbound.release._statistics.statistics import MOST_ROWS
@@ -46,14 +46,14 @@ class Shapes:
 
 
 class Survey:
-    """It settles `design` and `max_rows`, with at most half of the budget."""
+    """It settles `design` and `max_rows`, with at most about half of the budget."""
 
     def __init__(
         self, rows: RegressionRows, noise: NoiseFilter, scanner: Scanner, bias_reach: int
     ) -> None:
         self._noise, self._scanner, self._declared = noise, scanner, rows.design
         self.chosen: list[ChosenBound] = []
-        (counted,) = self._measure([Binning(ROWS, 0, 1, 1)], 0.005)
+        (counted,) = self._measure([Ruler(ROWS, 0, 1, 1)], 0.005)
         self._count = NoisySum(counted.values[1], counted.deviation)
         self.units = max(float(counted.values[1]), counted.deviation)
         self.max_rows = rows.max_rows if rows.is_bounded else self._cap(bias_reach)
@@ -66,7 +66,7 @@ class Survey:
         ranges = {at: self._range(at) for at in self._stated}
         if features := [at for at in range(size) if self._stated[at] is None]:
             tallies = self._tallies([ranges[at] for at in features], features, 0.005)
-            self.chosen += map(self._chosen, features, map(ranges.get, features), tallies)
+            self.chosen += map(self._chosen, features, [ranges[at] for at in features], tallies)
         clip = design.stated_clip or self._widened(ranges[self._response])
         self.design: RegressionDesign = design.within([ranges[at] for at in range(size)], clip)
 
@@ -87,8 +87,8 @@ class Survey:
                 found.append([(least + most) / 2, (most - least) / 2, mean, width, reach, bulk])
         return Shapes(*np.array(found).reshape(-1, 6).T)
 
-    def _measure(self, binnings: Sequence[Binning], share: float, rows: int = 1) -> list[NoisySum]:
-        exact = self._scanner.histograms(binnings, rows)
+    def _measure(self, rulers: Sequence[Ruler], share: float, rows: int = 1) -> list[NoisySum]:
+        exact = self._scanner.histograms(rulers, rows)
         noisy = self._noise.counts(np.concatenate(exact), share, len(exact)).times(rows)
         ends = np.cumsum([len(one) for one in exact])[:-1]
         return [NoisySum(own, noisy.deviation) for own in np.split(noisy.values, ends)]
@@ -101,9 +101,9 @@ class Survey:
 
     def _cap(self, reach: int) -> int:
         """A cap biases nothing, so it is low while the noise is above the sampling error."""
-        binning = Binning(ROWS, 0.99, 1, 80, per_octave=4)
-        (noisy,) = self._measure([binning], min(max(self._share(1, 1 / 50), 0.01), 0.06))
-        edges = np.minimum(np.ceil(binning.edges[80:]), MOST_ROWS + 1)
+        ruler = Ruler(ROWS, 0.99, 1, 80, per_octave=4)
+        (noisy,) = self._measure([ruler], min(max(self._share(1, 1 / 50), 0.01), 0.06))
+        edges = np.minimum(np.ceil(ruler.edges[80:]), MOST_ROWS + 1)
         is_possible = edges[1:] > edges[:-1]
         firsts, lasts = edges[:-1][is_possible], edges[1:][is_possible] - 1
         counts, units = noisy.values[80:][is_possible], self._count
@@ -142,19 +142,19 @@ class Survey:
         # Where even a bin with all the units would be hidden, stated bounds must do as they are.
         is_hidden = self._share(len(self._stated), 1 / (2 * self._noise.tail(FIRST))) > most
         columns = [at for at, own in self._stated.items() if own is None or not is_hidden]
-        seen = self._look([self._binning(at) for at in columns], min(max(share, least), most))
+        seen = self._look([self._ruler(at) for at in columns], min(max(share, least), most))
         if centred := self._zoomed(seen):
             share = self._share(len(centred), 1 / 50)
             seen |= self._look(centred, min(max(share, least), most / 2))
         return seen
 
-    def _binning(self, at: int, centre: float = 0.0, width: float = 0.0) -> Binning:
+    def _ruler(self, at: int, centre: float = 0.0, width: float = 0.0) -> Ruler:
         low, high = self._limits(at)
         finest = _FINEST * (high - low if self._stated[at] else 1)
         width = 0.7 if self._is_count(at) else width or finest
         centre = min(max(centre, low), high)
         octaves = math.log2(1 + max(high - centre, centre - low) / width)
-        return Binning(at, centre, width, math.ceil(octaves) + 2, per_octave=1)
+        return Ruler(at, centre, width, math.ceil(octaves) + 2, per_octave=1)
 
     def _limits(self, at: int) -> Range:
         unstated = (0.0, MOST_COUNT) if self._is_count(at) else (-LARGEST_VALUE, LARGEST_VALUE)
@@ -163,30 +163,30 @@ class Survey:
     def _is_count(self, at: int) -> bool:
         return at == self._response and self._declared.family == "count"
 
-    def _look(self, binnings: Sequence[Binning], share: float) -> dict[int, Seen]:
-        found = {}
-        for binning, noisy in zip(
-            binnings, binnings and self._measure(binnings, share), strict=True
-        ):
-            edges, half = binning.edges.clip(*self._limits(binning.column)), binning.half
+    def _look(self, rulers: Sequence[Ruler], share: float) -> dict[int, Seen]:
+        found, measured = {}, self._measure(rulers, share) if rulers else []
+        for ruler, noisy in zip(rulers, measured, strict=True):
+            edges, half = ruler.edges.clip(*self._limits(ruler.column)), ruler.half
+            # The two first bins stand for one point, but a count's have a real width.
             is_central = np.abs(np.arange(2 * half) - half + 0.5) < 1
+            is_central &= not self._is_count(ruler.column)
             is_possible = (edges[1:] > edges[:-1]) | is_central
             is_seen = filled(noisy.values * is_possible / noisy.deviation, self._noise.tail)
             if is_seen.any():
-                is_point = not (is_seen & ~is_central).any() and not self._is_count(binning.column)
+                is_point = not (is_seen & ~is_central).any()
                 own = edges[:-1][is_seen], edges[1:][is_seen], noisy.values[is_seen]
-                found[binning.column] = Seen(*own, is_point)
+                found[ruler.column] = Seen(*own, is_point)
         return found
 
-    def _zoomed(self, seen: dict[int, Seen]) -> list[Binning]:
+    def _zoomed(self, seen: dict[int, Seen]) -> list[Ruler]:
         """About a new centre, for each column whose values crowd in a small part of their bins."""
         spans = {}
         for at, own in seen.items():
             fullest = np.sort(np.argsort(own.counts)[-2:])
             low, high = own.lows[fullest[0]], own.highs[fullest[-1]]
-            near, far = sorted(np.abs(np.array([low, high]) - self._binning(at).centre))
+            near, far = sorted(np.abs(np.array([low, high]) - self._ruler(at).centre))
             if far >= 4.5 * near or low < 0 < high:
-                fullest = own.counts.argmax(keepdims=True)
+                fullest = np.argsort(own.counts)[-1:]
                 low, high = own.lows[fullest[0]], own.highs[fullest[0]]
             is_crowded = own.counts[fullest].sum() > 0.9 * own.counts.sum()
             if is_crowded and high - low > 1e-16 and not (own.is_point or self._is_count(at)):
@@ -195,15 +195,15 @@ class Survey:
         for _ in range(_ZOOMS):
             if not spans or self._noise.left - (share := self._share(len(spans), 1 / 16)) < floor:
                 break
-            binnings = [_across(at, span, _ZOOM_BINS) for at, span in spans.items()]
+            rulers = [_across(at, span, _ZOOM_BINS) for at, span in spans.items()]
             spans = {}
-            for binning, noisy in zip(binnings, self._measure(binnings, share), strict=True):
-                at, edges = binning.column, binning.edges[1:-1]
+            for ruler, noisy in zip(rulers, self._measure(rulers, share), strict=True):
+                at, edges = ruler.column, ruler.edges[1:-1]
                 for size in (2, 8):
                     totals = np.convolve(noisy.values[1:-1], np.ones(size), "valid")
                     if totals.max() > 0.7 * self.units:
                         low, high = edges[totals.argmax() + np.array([0, size])].tolist()
-                        centred[at] = self._binning(at, low / 2 + high / 2, (high - low) / size)
+                        centred[at] = self._ruler(at, low / 2 + high / 2, (high - low) / size)
                         if size == 2 and high - low > 1e-16:
                             spans[at] = low, high
                         break
@@ -236,13 +236,13 @@ class Survey:
 
     def _with_tails(self, seen: Seen) -> Range:
         """The noise is in proportion to the response's range, and what it clips is a bias."""
-        binning, centre = _across(self._response, seen.span, 16), seen.quantile(0.5)
-        (noisy,) = self._measure([binning], 0.02)
-        edges, ends = binning.edges.clip(*seen.span), []
+        ruler, centre = _across(self._response, seen.span, 16), seen.quantile(0.5)
+        (noisy,) = self._measure([ruler], 0.02)
+        edges, ends = ruler.edges.clip(*seen.span), []
         thresholds = self._noise.tail(0.02) * noisy.deviation * np.arange(1, len(edges)) ** 0.5
         for counts, outer in ((noisy.values, edges), (noisy.values[::-1], edges[::-1])):
             ends.append(outer[np.argmax(np.cumsum(counts) > thresholds)])
-        sides = np.maximum((np.array(ends) - centre) * [-1, 1], binning.width)
+        sides = np.maximum((np.array(ends) - centre) * [-1, 1], ruler.width)
         # An exponential tail is followed on, from the units that can be seen to a tenth as many.
         hidden = min(5 * noisy.deviation / self.units, 0.3)
         headroom = (1 - math.log(10) / math.log(hidden)) * np.clip(sides / sides[::-1], 1, 4) ** 0.5
@@ -254,8 +254,8 @@ class Survey:
         self, ranges: Sequence[Range], columns: Sequence[int], share: float
     ) -> list[NoisySum]:
         """The rows below each range, in its two halves, and above it."""
-        binnings = [_across(at, own, 2) for at, own in zip(columns, ranges, strict=True)]
-        return self._measure(binnings, share, self.max_rows)
+        rulers = [_across(at, own, 2) for at, own in zip(columns, ranges, strict=True)]
+        return self._measure(rulers, share, self.max_rows)
 
     def _widened(self, clip: Range) -> Range:
         """A count of all that is beyond an end shows more than the bins did."""
@@ -263,6 +263,7 @@ class Survey:
         for tries_left in (2, 1, 0):
             (tally,) = self._tallies([clip], [at], 0.02)
             is_short = tally.values[[0, 3]] > tally.deviation * self._noise.tail(2e-3)
+            is_short[0] &= not self._is_count(at)
             if not (tries_left and is_short.any()):
                 break
             wider = np.array(clip) + np.array([-1.5, 1.5]) * is_short * (clip[1] - clip[0])
@@ -286,14 +287,14 @@ class Survey:
         )
 
 
-def _across(column: int, span: Range, bins: int) -> Binning:
+def _across(column: int, span: Range, bins: int) -> Ruler:
     """Equal bins that hold both ends of the span, and one more on each side."""
     low, high = span
-    return Binning(column, low / 2 + high / 2, (high - low) / bins * (1 + 1e-6), bins // 2 + 1)
+    return Ruler(column, low / 2 + high / 2, (high - low) / bins * (1 + 1e-6), bins // 2 + 1)
 
 
-def _finer(binning: Binning) -> Binning:
-    return replace(binning, width=binning.width / 16, half=binning.half + 4)
+def _finer(ruler: Ruler) -> Ruler:
+    return replace(ruler, width=ruler.width / 16, half=ruler.half + 4)
 
 
 def _rounded(low: float, high: float) -> Range:
