@@ -22,10 +22,18 @@ SEPARATED = {
     "count, rare events": [4],
 }
 """The coefficients that have no finite fit in the first sample."""
+QUICK = ("logistic, a slope of 25", "count, large effects")
 
 
-@pytest.mark.parametrize("stated", [True, pytest.param(False, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("name", [name for name in DESIGNS if name not in SEPARATED])
+@pytest.mark.parametrize("stated", [True, False])
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=() if name in QUICK else pytest.mark.slow)
+        for name in DESIGNS
+        if name not in SEPARATED
+    ],
+)
 def test_with_next_to_no_noise_it_is_the_ordinary_fit(name, stated):
     design = DESIGNS[name]
     data = design.data(np.random.default_rng(0))
@@ -87,6 +95,7 @@ def test_loose_bounds_and_none_cost_little(bounds, publish):
     assert found.high - found.low < 1.5 * (best.high - best.low)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("centre", "scale"), [(0, 1e-9), (-2020, 3), (1.7e9, 1e4), (0, 1e12)])
 def test_columns_of_any_scale_need_no_bounds(centre, scale, publish):
     x, error = np.random.default_rng(0).normal(size=(2, 5000))
@@ -121,6 +130,7 @@ def test_the_answer_says_what_was_chosen_and_is_stored_so(tmp_path):
     assert far == edge
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("y", "caution"),
     [
