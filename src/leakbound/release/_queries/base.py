@@ -145,6 +145,10 @@ class Query(ABC):
         """The result, from the noisy parts alone."""
         return measured[0].rows(groups)
 
+    def _completed(self, answer: Answer, measured: Sequence[Measured]) -> Answer:
+        """With whatever else the noisy parts tell, beside its rows."""
+        return answer
+
     def _restored(self, answer: Answer) -> Answer:
         """With what this query knows and JSON does not keep."""
         return answer

@@ -39,9 +39,9 @@ class Row:
             then says why.
         low: The lower end of the interval, if there is one.
         high: The upper end. It is infinite for an amount that the bounds removed, since each
-            privacy unit's part in that is capped. Both ends are infinite for a coefficient that
-            the noise leaves "not determined", which is then its `caution`. Either end is
-            infinite on a side from which a chosen cap may have cut most of a group.
+            privacy unit's part in that is capped. Either end may be infinite for a coefficient
+            that is "not determined", which is then its `caution`. So may the end on a side from
+            which a chosen cap may have cut most of a group.
         rank_error: For a quantile: with 95% confidence, at most this many rows lie between it and
             the true one, once the values are rounded to the query's `resolution`.
         caution: For a quantile, whose rank error says nothing in an empty group: "may be empty" if

@@ -85,7 +85,7 @@ def _with_values(
         for part in workload.biases[query.name]
         for row in noisy.measured[part.measurement].rows([{"measure": part.label}])
     )
-    answer = replace(answer, rows=tuple(rows), removed=tuple(removed))
+    answer = query._completed(replace(answer, rows=tuple(rows), removed=tuple(removed)), own)
     if isinstance(query, Posterior):
         answer = query._with_choice(answer, own[0])
         chosen = (note_on_chosen(bound, workload.neighbors.unit) for bound in answer.bounds)
