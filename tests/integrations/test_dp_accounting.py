@@ -161,6 +161,8 @@ def is_made_of_what_they_take(event, accountants):
         return all(is_made_of_what_they_take(part, accountants) for part in parts)
     if isinstance(event, Poisson) and accountants[0].neighboring_relation == ADD_REMOVE:
         return is_made_of_what_they_take(event.event, accountants)
+    if isinstance(event, Fixed) and accountants[0].neighboring_relation == REPLACE:
+        return is_made_of_what_they_take(event.event, accountants)
     if type(event).__name__ == "ParallelComposedDpEvent":
         return all(is_made_of_what_they_take(part, accountants) for part in event.events)
     return any(accountant.supports(event) for accountant in accountants)
@@ -192,6 +194,19 @@ def test_it_takes_what_either_accountant_takes_and_is_no_worse(event, relation):
         theirs = rdp.compose(doubled).get_epsilon(DELTA)
         # Converting divergences gives much away, so the lower side has tests of its own below.
         assert (0 if pld.supports(event) else theirs * 0.35) <= ours <= theirs * 1.001
+
+
+def test_any_event_is_amplified_by_a_sample_of_fixed_size():
+    def pure(event):
+        return Accountant(REPLACE).compose(event).get_epsilon(0)
+
+    expected = pytest.approx(math.log1p(0.07 * math.expm1(2 / 4)))
+    assert pure(Fixed(100, 7, Laplace(4.0))) == expected
+    assert pure(Fixed(100, 50, Fixed(50, 7, Laplace(4.0)))) == expected
+    assert pure(Fixed(100, 0, Laplace(4.0))) == 0
+    for inner in (Fixed(100, 7, Gaussian(4.0)), Truncated(100, 0.2, 30, 3.0)):
+        with pytest.raises(UnsupportedEventError, match="must be the sample_size around it, 50"):
+            pure(Fixed(100, 50, Composed([Laplace(4.0), Repeated(inner, 2)])))
 
 
 def test_the_table_has_every_class_of_event():

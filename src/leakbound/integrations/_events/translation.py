@@ -122,7 +122,7 @@ def _poisson(event: Event, neighbors: Neighbors) -> Mechanism:
             sampled.as_zero_out() if neighbors.relation == "zero_out" else sampled
         )
     if neighbors.relation == "add_remove" and _other_than_gaussians(inner):
-        return _any_sampled(event, rate, neighbors)
+        return _any_sampled(event, neighbors, lambda whole: whole.poisson_sampled(rate))
     wanted = "one LaplaceDpEvent or made of GaussianDpEvents alone, under REPLACE_SPECIAL"
     noise = _joint_noise(inner, wanted)
     return leaves.settled(rate, noise, neighbors) or dpsgd(
@@ -130,18 +130,34 @@ def _poisson(event: Event, neighbors: Neighbors) -> Mechanism:
     )
 
 
-def _any_sampled(event: Event, rate: float, neighbors: Neighbors) -> Mechanism:
+def _any_sampled(
+    event: Event, neighbors: Neighbors, sampled: Callable[[Mechanism], Mechanism]
+) -> Mechanism:
     whole = translate(event.event, neighbors)
     try:
-        return whole if is_revealing(whole) else whole.poisson_sampled(rate)
+        return whole if is_revealing(whole) else sampled(whole)
     except BadArgument as error:
         raise RefusedEvent(event, str(error)) from None
+
+
+def _require_size(event: Event, rows: int) -> None:
+    """An event inside a sample that named all the rows would be amplified twice over."""
+    for name in ("source_dataset_size", "dataset_size"):
+        if hasattr(event, name):
+            if getattr(event, name) != rows:
+                raise RefusedEvent(event, f"its {name} must be the sample_size around it, {rows}")
+            return
+    for inner in getattr(event, "events", [event.event] if hasattr(event, "event") else []):
+        _require_size(inner, rows)
 
 
 def _without_replacement(event: Event, neighbors: Neighbors) -> Mechanism:
     rows = checks.whole("source_dataset_size", event.source_dataset_size, least=1)
     batch = checks.whole("sample_size", event.sample_size, most=rows)
     rate = enclose(Fraction(batch, rows)).upper
+    if _other_than_gaussians(event.event):
+        _require_size(event.event, batch)
+        return _any_sampled(event, neighbors, lambda whole: whole.sampled_without_replacement(rate))
     noise = _joint_noise(event.event, "made of GaussianDpEvents alone")
     return leaves.settled(rate, noise, neighbors) or dpsgd(
         noise_multiplier=noise, sample_rate=rate, steps=1, sampling="fixed", neighbors=neighbors
