@@ -1,12 +1,14 @@
 """Building blocks for custom statistics: clipping, sensitivity, and additive noise."""
 
 import math
+import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from scipy.special import ndtri
 
 from leakbound._accounting.calibrate import calibrate
@@ -35,10 +37,28 @@ def private_numbers(name: str, values: ArrayLike) -> Floats:
         if numbers.dtype.kind in "biufO":
             # A warning about the cast would depend on the values.
             with np.errstate(all="ignore"):
-                return numbers.astype(float)
+                floats = _as_floats(numbers)
+            if isinstance(values, np.ma.MaskedArray):
+                floats[np.ma.getmaskarray(values)] = np.nan
+            return floats
     except (TypeError, ValueError, OverflowError):
         pass
     raise BadValue(name, "must be a number or an array of numbers")
+
+
+def _as_floats(numbers: NDArray[Any]) -> Floats:
+    """An error for a missing or a huge value would show that someone has one."""
+    with suppress(TypeError, OverflowError):
+        return numbers.astype(float)
+    missing = getattr(sys.modules.get("pandas"), "NA", None)
+
+    def one(value: Any) -> float:
+        try:
+            return math.nan if value is None or value is missing else float(value)
+        except OverflowError:
+            return math.inf if value > 0 else -math.inf
+
+    return np.array([one(value) for value in numbers.ravel()]).reshape(numbers.shape)
 
 
 def clip_norm(vectors: ArrayLike, *, max_norm: float, norm: int = 2) -> Floats:

@@ -5,6 +5,7 @@ from fractions import Fraction
 
 import mpmath as mp
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -138,6 +139,20 @@ def test_bad_values_report_as_their_stand_ins_do(survey, dirty, clean, monkeypat
         monkeypatch.setattr("leakbound._noise.uniform.random_bytes", bits)
         reports.append(survey.randomize(values * 50).tobytes())
     assert reports[0] == reports[1]
+
+
+@pytest.mark.parametrize(
+    ("given", "means"),
+    [
+        ([[10**400, -(10**400)]], [100, 0]),
+        ([[pd.NA, 20]], [50, 20]),
+        (pd.DataFrame({"a": pd.array([None], dtype="Int64"), "b": [20.0]}), [50, 20]),
+        (np.ma.array([[90, 20]], mask=[[True, False]]), [50, 20]),
+    ],
+)
+def test_no_missing_or_huge_value_is_shown_by_an_error(given, means):
+    survey = release.LocalMean(epsilon=700, clip=[(0, 100)] * 2)
+    assert survey.randomize(given)[0] == pytest.approx(means, abs=0.01)
 
 
 def test_each_coordinate_has_its_own_bounds():
