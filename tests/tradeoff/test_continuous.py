@@ -1,6 +1,8 @@
 """Curves of two continuous distributions, against closed forms, fine bins and quadrature."""
 
 import math
+from decimal import Decimal
+from fractions import Fraction
 from itertools import pairwise
 
 import mpmath as mp
@@ -9,7 +11,8 @@ import pytest
 from scipy import stats
 
 import leakbound as lb
-from leakbound import tradeoff
+from leakbound import approx, tradeoff
+from leakbound.tradeoff._curve import curve_facts
 from oracles import hockey_stick
 
 WIDER = tradeoff.from_distributions(stats.norm(0, 1), stats.norm(0, 2))
@@ -123,6 +126,28 @@ def test_its_divergences_are_the_integrals(name):
                 assert (found.lower, found.upper) == pytest.approx((value, value), rel=1e-4)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("p", "q"),
+    [
+        (stats.gamma(5), stats.gamma(5.1)),
+        (stats.beta(2, 3), stats.uniform()),
+        (stats.laplace(), stats.norm()),
+        (stats.norm(0, 1.05), stats.norm()),
+    ],
+)
+def test_a_loss_that_is_unbounded_below_has_its_moments_and_its_limit(p, q):
+    curve = tradeoff.from_distributions(p, q)
+    ends = {"lb": p.ppf(1e-18), "ub": p.isf(1e-18), "points": [p.median()]}
+    kl, second, sixth = (
+        p.expect(lambda x, n=n: (p.logpdf(x) - q.logpdf(x)) ** n, **ends) for n in (1, 2, 6)
+    )
+    assert sixth ** (1 / 6) <= curve_facts(curve).product.single.loss_norm()
+    assert holds(curve.functionals().kappa2, second, 1e-2)
+    mu = approx.clt(curve.power(100)).mu.value
+    assert mu == pytest.approx(20 * kl / math.sqrt(second), rel=0.02)
+
+
 def test_a_shift_gets_the_curve_of_its_family():
     made = tradeoff.from_distributions
     assert made(stats.norm(7, 4), stats.norm(5, 4)) == tradeoff.gaussian(0.5)
@@ -134,6 +159,14 @@ def test_a_shift_gets_the_curve_of_its_family():
     moved = made(stats.uniform(0, 4), stats.uniform(1, 4))
     assert moved([0, 0.3, 0.8]) == pytest.approx([0.75, 0.45, 0], abs=1e-12)
     assert made(stats.norm(2.0**50, 8), stats.norm(2.0**50, 16)) == WIDER
+
+
+@pytest.mark.parametrize("kind", [int, np.int64, Fraction, Decimal])
+def test_locations_that_round_to_one_float_stay_apart(kind):
+    near, far = kind(2**60), kind(2**60 + 3)
+    made = tradeoff.from_distributions
+    assert made(stats.norm(near, 1), stats.norm(far, 1)) == tradeoff.gaussian(3)
+    assert made(stats.uniform(near, 2), stats.uniform(far, 2))(0.05) == 0
 
 
 @pytest.mark.slow

@@ -6,6 +6,7 @@ from decimal import Context, Decimal
 from fractions import Fraction
 from typing import Any
 
+import numpy as np
 from scipy import stats
 
 from leakbound._core import checks
@@ -90,7 +91,14 @@ def _read(name: str, frozen: Any) -> tuple[str, _Parameters]:
         if is_known and key in ("a", "b", "df") and not _LEAST_SHAPE <= value <= LARGEST_SHAPE:
             wanted = f"from {_LEAST_SHAPE:g} to {LARGEST_SHAPE:g}"
             raise BadValue(f"{name}'s {key}", checks.complaint(wanted, value))
-    return family.name, {key: Fraction(value) for key, value in found.items()}
+    return family.name, {key: _exact(given[key], rounded) for key, rounded in found.items()}
+
+
+def _exact(value: object, rounded: float) -> Fraction:
+    """Two locations that round to one float, as large integers do, can be many scales apart."""
+    number: Any = np.asarray(value).item()
+    is_ratio = hasattr(number, "as_integer_ratio")
+    return Fraction(*number.as_integer_ratio()) if is_ratio else Fraction(rounded)
 
 
 def _standardized(*laws: Density) -> list[Density]:

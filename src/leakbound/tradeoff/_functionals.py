@@ -124,7 +124,7 @@ def _absolute_moment(pair: Pair, cells: Cells, power: int, offset: Bounds) -> Bo
     # An unbounded outer cell is covered by Cauchy-Schwarz. P(loss > x) is at most e^-x, and under
     # zCDP, P(loss < -rho - x) is at most exp(-x^2 / (4 rho)).
     rho = pair.rho_limit()
-    sixth_norm = 3 + offset.upper + min(rho + 3 * math.sqrt(rho), backward.upper)
+    sixth_norm = 3 + offset.upper + min(rho + 3 * math.sqrt(rho), backward.upper, pair.loss_norm())
     high = np.where(q_high > 0, np.fmin(high, np.sqrt(q_high) * np.power(sixth_norm, power)), 0)
     rounding = SLACK + len(low) * UNIT
     return Bounds(float(np.nansum(low)) * (1 - rounding), float(high.sum()) * (1 + rounding))

@@ -136,6 +136,10 @@ class Pair(ABC):
         epsilon, mu = max(bounds.upper for bounds in self.greatest_losses()), self.mu_limit()
         return up(min(mu * mu / 2, epsilon * math.tanh(epsilon / 2)))
 
+    def loss_norm(self) -> float:
+        """At least the sixth root of the finite losses' sixth moment, under P and under Q."""
+        return math.inf
+
     def renyi(self, order: float) -> Bounds | None:
         """The release's Renyi divergence of P from Q at a finite order >= 1, in closed form."""
         return None
@@ -239,6 +243,9 @@ class ReversedPair(Pair):
 
     def rho_limit(self) -> float:
         return self.base.rho_limit()
+
+    def loss_norm(self) -> float:
+        return self.base.loss_norm()
 
     def renyi_limit(self, order: float) -> float:
         return self.base.renyi_limit(order)

@@ -1,5 +1,6 @@
 """Families of distributions: their log densities, with exact coefficients, and their tails."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from fractions import Fraction
@@ -57,6 +58,20 @@ class Density(ABC):
     @abstractmethod
     def _tails(self, z: Floats) -> tuple[Floats, Floats]:
         """The standard distribution's probabilities below and above each place."""
+
+    def norms(self) -> Floats:
+        """At least the sixth-moment norm of each of the `Terms` that its pairs can have.
+
+        No standard form without a shape has a twelfth moment above 12!, which is under 6^12. An
+        exponential or a uniform one also meets logarithms, as a gamma or a beta of shape 1.
+        """
+        size, log = abs(float(self.loc)) + 6 * float(self.scale), self._log_norm(1)
+        return np.array([size, size**2, log, log])
+
+    def _log_norm(self, shape: Fraction | int) -> float:
+        """Of log(scale G), for G a standard gamma, which is below e^-x at most 1.2 e^(-shape x) of
+        the time."""
+        return abs(math.log(self.scale)) + float(shape + 6 + 4 / shape)
 
     def _error(self, tail: Floats) -> Floats | float:
         """Relative, for the exponential of a logarithm that has a relative error of its own."""
@@ -130,6 +145,9 @@ class GammaDensity(Density):
         terms = Terms(linear=-1 / self.scale, log=self.shape - 1)
         return [Formula(Fraction(0), np.inf, constant, terms)]
 
+    def norms(self) -> Floats:
+        return np.array([float(self.scale * (self.shape + 6)), 0, self._log_norm(self.shape), 0])
+
     def _tails(self, z: Floats) -> tuple[Floats, Floats]:
         return gammainc(float(self.shape), z.clip(0)), gammaincc(float(self.shape), z.clip(0))
 
@@ -148,6 +166,11 @@ class BetaDensity(Density):
         constant = ball(self.a + self.b).lgamma() - ball(self.a).lgamma() - ball(self.b).lgamma()
         terms = Terms(log=self.a - 1, log_rest=self.b - 1)
         return [Formula(Fraction(0), Fraction(1), constant, terms)]
+
+    def norms(self) -> Floats:
+        """It and its rest are each a ratio of two gammas."""
+        both = self._log_norm(self.a + self.b)
+        return np.array([0, 0, self._log_norm(self.a) + both, self._log_norm(self.b) + both])
 
     def _tails(self, z: Floats) -> tuple[Floats, Floats]:
         arguments = float(self.a), float(self.b), z.clip(0, 1)

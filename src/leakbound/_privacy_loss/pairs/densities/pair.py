@@ -119,6 +119,14 @@ class DensityPair(Pair):
         backward = (Bounds(-one.least.upper, -one.least.lower) for one in self._stretches)
         return reduce(larger, forward, ZERO), reduce(larger, backward, ZERO)
 
+    def loss_norm(self) -> float:
+        """By Minkowski's inequality, term by term. The factor covers the round-off."""
+        norms = np.maximum(self.p.norms(), self.q.norms())
+        return 2 * sum(
+            abs(one.constant) + float(np.abs(np.array(one.terms, dtype=float)) @ norms)
+            for one in self._stretches
+        )
+
     def renyi(self, order: float) -> Bounds:
         with Precision(_BITS):
             return density_renyi(self.p, self.q, order)
