@@ -7,6 +7,7 @@ at delta 1e-5, and the truth is 2.46. Use `lb.account` for a number that holds.
 import math
 from dataclasses import dataclass
 
+import numpy as np
 from scipy.special import ndtr, ndtri
 
 from leakbound._core import checks
@@ -20,7 +21,7 @@ from leakbound._privacy_loss.composition import Product
 from leakbound._privacy_loss.curves.gaussian_profile import gaussian_delta, gaussian_epsilon
 from leakbound._privacy_loss.facts import Facts
 from leakbound._privacy_loss.pairs.base import Pair
-from leakbound._privacy_loss.pairs.finite import ResponsePair
+from leakbound._privacy_loss.pairs.finite import PolygonPair, ResponsePair
 from leakbound._privacy_loss.pairs.from_renyi import RenyiPair
 from leakbound._privacy_loss.pairs.gaussian import GaussianPair
 from leakbound._privacy_loss.pairs.subsampled import SubsampledPair
@@ -109,13 +110,23 @@ def clt(composition: Mechanism | Curve) -> GaussianLimit:
             mu_squared += count * own
             deltas += count * pair.delta if isinstance(pair, ResponsePair) else 0
             continue
-        moments = functionals(pair, cells=2000)
-        if moments.kappa2.upper == math.inf:
-            raise BadArgument("no limit theorem covers a step whose loss has no finite variance")
-        kl += count * moments.kl.upper
-        kappa2 += count * moments.kappa2.upper
+        mean, square = _moments(pair)
+        kl, kappa2 = kl + count * mean, kappa2 + count * square
     mu = math.sqrt(mu_squared + (4 * kl * kl / kappa2 if kappa2 else 0))
     return GaussianLimit(mu=Estimate(mu), slack=Estimate(-math.expm1(-deltas)))
+
+
+def _moments(pair: Pair) -> tuple[float, float]:
+    """One step's kl and kappa2."""
+    moments = functionals(pair, cells=2000)
+    if moments.kappa2.upper < math.inf:
+        return moments.kl.upper, moments.kappa2.upper
+    if not isinstance(pair, PolygonPair) or pair.renyi_limit(1.0) == math.inf:
+        raise BadArgument("no limit theorem covers a step whose loss has no finite variance")
+    # The infinite loss only stands for the tail that the polygon cuts off.
+    loss, log_q = pair.outcomes.loss[1, 0], pair.outcomes.log_q[1, 0]
+    loss, q = loss[np.isfinite(loss)], np.exp(log_q[np.isfinite(loss)])
+    return float(-q @ loss), float(q @ loss**2)
 
 
 def _mu_squared(pair: Pair) -> float | None:

@@ -5,11 +5,17 @@ from itertools import permutations, product
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import leakbound as lb
 from every_mechanism import EVERY_MECHANISM
-from leakbound import flow, tradeoff
+from leakbound import approx, flow, tradeoff
 from leakbound._mechanisms.parallel import Parallel
+from leakbound._privacy_loss.composition import Product
+from leakbound._privacy_loss.pairs.gaussian import GaussianPair
+from leakbound._privacy_loss.pairs.subsampled import SubsampledPair
+from leakbound._privacy_loss.pairs.without_replacement import MirroredPolygon
+from leakbound._privacy_loss.renyi import directed_renyi
 
 REPLACE = lb.Neighbors.replace()
 EPSILONS = (0, 0.2, 1)
@@ -112,6 +118,53 @@ def test_gaussian_steps_are_dpsgd_with_fixed_batches():
     halved = step.sampled_without_replacement(0.25).sampled_without_replacement(0.5)
     for one in (step.sampled_without_replacement(0.125), halved):
         assert lb.account(one.repeated(50)).epsilon(1e-5) == lb.account(run).epsilon(1e-5)
+
+
+def sampled_gaussian_renyi(mu, rate, order):
+    """Of the pair that has the positive losses of the sampled Gaussian, and their mirror image."""
+    x, step = np.linspace(mu / 2, (order + 1) * mu + 12, 20_001, retstep=True)
+    loss = np.log1p(rate * np.expm1(mu * x - mu * mu / 2))
+    log_p, tilt = stats.norm.logpdf(x) + loss, order - 1
+    if order == 1:
+        return np.exp(log_p) @ (loss * -np.expm1(-loss)) * step
+    terms = np.exp(log_p + tilt * loss) * np.expm1(-tilt * loss) * np.expm1(-order * loss)
+    return math.log1p(terms.sum() * step) / tilt
+
+
+@pytest.mark.parametrize(("mu", "rate"), [(1, 0.01), (0.2, 0.6), (2, 1e-4)])
+def test_a_cut_tail_costs_the_divergences_little(mu, rate):
+    pair = MirroredPolygon(SubsampledPair(GaussianPair(mu), rate))
+    for order in (1, 1.5, 8):
+        exact = sampled_gaussian_renyi(mu, rate, order)
+        found = directed_renyi(Product(((pair, 1),)), order, 1e-3).upper
+        assert exact * (1 - 1e-6) <= min(found, pair.renyi_limit(order))
+        assert found <= 1.02 * exact
+
+
+@pytest.mark.parametrize(
+    "whole",
+    [
+        lb.Declared(lb.ZCDP(rho=0.5), neighbors=REPLACE),
+        lb.compose(lb.Gaussian(sigma=1, neighbors=REPLACE), lb.Laplace(scale=1, neighbors=REPLACE)),
+    ],
+)
+def test_what_has_no_smooth_curve_is_amplified_in_its_divergences_and_its_limit(whole):
+    sampled = whole.sampled_without_replacement(0.01)
+    for order in (1, 2, 8):
+        found = lb.account(sampled).renyi(order)
+        assert sampled_gaussian_renyi(1, 0.01, order) <= found.upper <= 6 * found.lower
+    # In the limit the KL divergence is half of mu squared.
+    kl = lb.account(sampled.repeated(1000)).renyi(1).upper
+    assert approx.clt(sampled.repeated(1000)).mu.value == pytest.approx((2 * kl) ** 0.5, rel=0.02)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("steps", [1, 100])
+def test_sampling_never_raises_a_divergence(steps):
+    whole = lb.dpsgd(noise_multiplier=1, sample_rate=0.01, steps=steps, neighbors=REPLACE)
+    sampled = lb.account(whole.sampled_without_replacement(0.5))
+    for order in (2, 8, 100):
+        assert sampled.renyi(order).upper <= lb.account(whole).renyi(order).upper
 
 
 def test_the_ends_of_the_rate():

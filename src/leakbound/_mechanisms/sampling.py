@@ -9,6 +9,8 @@ from leakbound._numerics.bounds import enclose
 from leakbound._privacy_loss import witnesses
 from leakbound._privacy_loss.facts import Facts
 from leakbound._privacy_loss.group_privacy import ONE_UNIT, Change, is_mixture, poisson_sampled
+from leakbound._privacy_loss.pairs.finite import FinitePair
+from leakbound._privacy_loss.pairs.shift import ShiftPair
 from leakbound._privacy_loss.witnesses import Use
 
 FIXED_SIZE_ASSUMPTIONS = (
@@ -62,7 +64,10 @@ def fixed_size_bounds(inner: Statements, rate: float, change: Change) -> list[Fa
     if rate in (0, 1):
         return inner._bounds(change) if rate else [Facts()]
     found = inner._bounds(ONE_UNIT)
-    is_exact = change == ONE_UNIT and all(one.product.single for one in found)
+    # Any other pair becomes a polygon, whose cut tail hides the pair's own divergences.
+    is_exact = change == ONE_UNIT and all(
+        isinstance(one.product.single, ShiftPair | FinitePair) for one in found
+    )
     unsampled = [] if is_exact else inner._bounds(change)
     return [*(change.chained(one.sampled_without_replacement(rate)) for one in found), *unsampled]
 

@@ -20,6 +20,8 @@ from leakbound._privacy_loss.pairs.base import Pair, subdivide
 _MOST_CELLS = 30_000
 _MOST_QUADRATURES = 6
 """With more pairs than this that have no closed form, a search over orders uses their limits."""
+_STEPS = np.array([0.25, 1.0, 4.0, 16.0])
+_TANGENT_LOSSES = np.geomspace(2, 600, 24)
 
 
 def renyi_bounds(product: Product, order: float, tolerance: float) -> Bounds:
@@ -62,7 +64,34 @@ def _by_quadrature(pair: Pair, order: float, tolerance: float) -> Bounds:
             cuts = subdivide(cuts, np.ceil(pieces).clip(1).astype(int))
     # A polygon with a cut tail has an infinite divergence that the release itself does not have.
     limit = min(_limit(pair, order), pair.renyi_limit(order))
+    if limit < bounds.upper == math.inf:
+        with np.errstate(all="ignore"):
+            limit = min(limit, _with_own_tail(pair, tilt, log_moment))
     return Bounds(bounds.lower if bounds.lower <= limit else 0.0, min(bounds.upper, limit))
+
+
+def _with_own_tail(pair: Pair, tilt: float, log_moment: float) -> float:
+    """The release's divergence, from the pair up to some loss c and from a higher order beyond it.
+
+    Let psi go on along its tangent from c. That is still convex, so the pair bounds its mean, and
+    at a positive loss l it is at most e^l (1 + t) c e^(t c). What it leaves out of psi is at most
+    e^((1 + t) l + s (l - c)) / s, for any s > 0.
+    """
+    cuts = pair.fine_cuts()
+    cells, (_, high) = pair.cells([pair], cuts), _log_terms(pair, cuts, tilt, log_moment)
+    is_positive = np.append(False, cells.edges[0, 0] >= 0)
+    kept = high > -np.inf
+    high, log_p = high[kept], nudged(np.where(is_positive, cells.log_p[1, 0], np.inf)[kept], 1)
+    orders = [up(1 + tilt + step) for step in _STEPS.tolist()]
+    moments = np.array([up((order - 1) * pair.renyi_limit(order)) for order in orders])
+
+    def at(loss: float) -> float:
+        slope = up(math.log1p(tilt) + math.log(loss) + tilt * loss)
+        beyond = nudged(moments - nudged(_STEPS * loss + np.log(_STEPS), -1), 1).min()
+        terms = np.append(np.minimum(high, nudged(log_p + slope, 1)), beyond)
+        return _divergence(terms, tilt, 1)
+
+    return min(map(at, _TANGENT_LOSSES.tolist()))
 
 
 def _log_terms(pair: Pair, cuts: Floats, tilt: float, log_moment: float) -> tuple[Floats, Floats]:

@@ -1,5 +1,6 @@
 """Privacy amplification by subsampling without replacement, as one symmetric pair."""
 
+import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -8,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from leakbound._numerics.bounds import Bounds, larger
-from leakbound._numerics.rounding import SIDES, SLACK, Floats, outward
+from leakbound._numerics.rounding import SIDES, SLACK, Floats, outward, up
 from leakbound._privacy_loss.curves.polygon import Polygon
 from leakbound._privacy_loss.pairs.base import Cells, Pair
 from leakbound._privacy_loss.pairs.finite import PolygonPair
@@ -118,8 +119,17 @@ class MirroredPolygon(PolygonPair):
         return min(self.base.base.rho_limit(), super().rho_limit())
 
     def renyi_limit(self, order: float) -> float:
-        """A sample without the unit is the same on both sides, so convexity applies here too."""
-        return self.base.renyi_limit(order)
+        """A sample without the unit is the same on both sides, so convexity applies here too.
+
+        At high orders Minkowski's inequality is better. The likelihood ratio's excess over 1 has at
+        most the moments of the rate times that of two pairs of neighboring samples, together.
+        """
+        convex = self.base.renyi_limit(order)
+        if order == 1:
+            return convex
+        log_norm = up((math.log(2) + (order - 1) * self.base.base.renyi_limit(order)) / order)
+        log_excess = up(log_norm + up(math.log(self.base.rate)))
+        return min(convex, up(float(np.logaddexp(0, log_excess)) * order / (order - 1)))
 
     def is_attained(self) -> bool:
         return self.base.is_attained()
