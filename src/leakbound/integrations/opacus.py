@@ -31,6 +31,7 @@ from leakbound.integrations._opacus.history import (
     Part,
     add,
     checked_history,
+    named_mechanism,
     part_of,
     with_parts,
     write_parts,
@@ -176,7 +177,7 @@ class Accountant(IAccountant, Recorder):
             unit: The privacy unit that one example is. It is a name, and groups no examples.
         """
         neighbors, entries = Neighbors.add_remove(unit=unit), self._entries() or [(1.0, 0.0, 0)]
-        return compose(*(part_of(entry).mechanism(entry[2], neighbors) for entry in entries))
+        return compose(*(named_mechanism(entry, neighbors) for entry in entries))
 
     def _in_order(self) -> Mechanism | None:
         return self.chronology.in_order(self.history)

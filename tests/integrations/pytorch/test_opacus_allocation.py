@@ -16,6 +16,7 @@ from torch.utils.data import DataLoader
 
 import leakbound as lb
 from leakbound._accounting.runs import epsilons_by_step, recorded_in_order
+from leakbound._mechanisms.entries import write_entry
 from leakbound.integrations._opacus.bins import SeenBins
 from opacus_probe import DELTA, QUIET, Probe, bounds, epsilon_of, gaussian, one_hot
 
@@ -43,7 +44,9 @@ def test_the_sampler_is_kept_and_accounted(sampling, poisson_sampling):
     assert uses(probe.steps[:10]) == uses(probe.steps[20:]) == [1] * 100
     is_same = torch.equal(probe.steps[0].contributions, probe.steps[10].contributions)
     assert is_same == (sampling == "fixed_allocation")
-    assert probe.engine.accountant.to_mechanism() == allocated(30, sampling)
+    assert write_entry(probe.engine.accountant.to_mechanism()) == write_entry(
+        allocated(30, sampling)
+    )
     assert (len(probe.engine.accountant), probe.optimizer.expected_batch_size) == (30, 10)
     # Another accountant reads the history as steps on all the rows.
     assert sum(count * rate / noise**2 for noise, rate, count in probe.history) == pytest.approx(
@@ -147,7 +150,9 @@ def test_empty_batches_get_their_step(sampling, skips, workers):
     for _ in range(2):
         probe.train(batch for batch in given if len(batch[0]) or not skips)
     assert (len(probe.steps), uses(probe.steps)) == (24, [2] * 5)
-    assert probe.engine.accountant.to_mechanism() == allocated(24, sampling, bins=12)
+    assert write_entry(probe.engine.accountant.to_mechanism()) == write_entry(
+        allocated(24, sampling, bins=12)
+    )
     assert probe.optimizer.expected_batch_size == 1
 
 
@@ -248,7 +253,12 @@ def test_the_same_bins_after_a_checkpoint_are_still_one_draw(carry):
     sampler = carry(given.batch_sampler)
     probe = Probe(given).train(epochs=2)
     later = resumed(probe, DataLoader(one_hot(), batch_sampler=sampler)).train(epochs=2)
-    assert later.engine.accountant.to_mechanism() == allocated(40, "fixed_allocation")
+    assert later.epsilon == epsilon_of(allocated(40, "fixed_allocation"))
+    # A run in another process is known only by its mechanism, which names the batches too.
+    with pytest.raises(ValueError, match="same fixed batches do not compose"):
+        lb.compose(
+            later.engine.accountant.to_mechanism(), sampler.mechanism(noise_multiplier=2, epochs=1)
+        )
     assert len(later.engine.accountant) == 40
     half = allocated(20, "fixed_allocation")
     assert later.epsilon > bounds(half, half).upper

@@ -3,7 +3,6 @@
 import secrets
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from itertools import pairwise
 from typing import Literal
 
@@ -11,11 +10,11 @@ import numpy as np
 
 from leakbound._core import checks
 from leakbound._core.errors import BadValue
-from leakbound._core.fields import Keys
+from leakbound._core.fields import Keys, given_keys
 from leakbound._core.neighbors import DEFAULT_NEIGHBORS, Neighbors
 from leakbound._mechanisms.base import Mechanism
 from leakbound._mechanisms.statements import sole_use
-from leakbound._mechanisms.training.dpsgd import ALLOCATIONS, DPSGD
+from leakbound._mechanisms.training.dpsgd import ALLOCATIONS, DPSGD, dpsgd
 from leakbound._noise.uniform import Integers, integers_below
 
 _MOST_ROWS = 2**31
@@ -33,6 +32,12 @@ class _RunOnFixedBatches(DPSGD):
 
     def _entry(self) -> Keys:
         return {key: value for key, value in super()._entry().items() if key != "draw"}
+
+
+def on_fixed_batches(run: Mechanism, draw: int) -> Mechanism:
+    """The same run, with the name of its batches, so that no second run on them is composed."""
+    assert isinstance(run, DPSGD)
+    return _RunOnFixedBatches(**given_keys(run), draw=draw)
 
 
 class AllocationSampler:
@@ -108,14 +113,14 @@ class AllocationSampler:
                 last.
             neighbors: The neighboring relation and the privacy unit.
         """
-        run = DPSGD if self._kept is None else partial(_RunOnFixedBatches, draw=self._name)
-        return run(
+        run = dpsgd(
             noise_multiplier=noise_multiplier,
             sample_rate=1 / self._bins,
             epochs=epochs,
             sampling=self._sampling,
             neighbors=neighbors,
         )
+        return run if self._kept is None else on_fixed_batches(run, self._name)
 
     def _draw(self) -> Integers:
         return integers_below(self._bins, self._rows)

@@ -17,6 +17,7 @@ from leakbound._core.errors import BadValue, located
 from leakbound._core.neighbors import Neighbors
 from leakbound._mechanisms.base import Mechanism
 from leakbound._mechanisms.basic.gaussian import Gaussian
+from leakbound._mechanisms.training.allocation_sampler import on_fixed_batches
 from leakbound._mechanisms.training.dpsgd import dpsgd
 from leakbound._numerics.bounds import enclose, enclose_root
 
@@ -162,6 +163,14 @@ def part_of(entry: Entry) -> Part:
         return PoissonSample(noise=noise, rate=rate)
     # A rate past 1 comes of summing more than an epoch of fixed batches, begun at any point.
     return FixedOrderStep(noise=_divided(noise, math.ceil(rate) + 1))
+
+
+def named_mechanism(entry: Entry, neighbors: Neighbors) -> Mechanism:
+    """For use outside the run, where another run may have had the same fixed batches."""
+    part, count = part_of(entry), entry[2]
+    if isinstance(part, AllocatedPass) and part.draw and count == 1:
+        return on_fixed_batches(part.mechanism(1, neighbors), part.draw)
+    return part.mechanism(count, neighbors)
 
 
 def add(history: list[Entry], part: Part) -> None:
