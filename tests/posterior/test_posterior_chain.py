@@ -1,5 +1,6 @@
 """Chained draws: each stage against quadrature, the guarantee, and what users get."""
 
+import itertools
 import math
 import random
 from dataclasses import replace
@@ -15,7 +16,7 @@ import leakbound as lb
 from leakbound import posterior, release
 from leakbound._core import progress
 from leakbound._noise import uniform
-from leakbound.posterior._chain import draws as chain, survey, whitening
+from leakbound.posterior._chain import descent, draws as chain, survey, whitening
 from leakbound.posterior._chain.schedule import Schedule
 from leakbound.posterior._chain.stage import StageSampler
 from leakbound.posterior._samplers.losses import ClippedCountLoss, SoftmaxLoss
@@ -247,6 +248,34 @@ def test_awkward_records_take_few_trials(records, mu, steps, monkeypatch):
     monkeypatch.setattr(Site, "rises_less", lambda *given: trials.append(1) or test(*given))
     assert np.isfinite(draws(chained("logistic", mu=mu), records, 1)).all()
     assert len(trials) < 8 * len(steps)
+
+
+@pytest.mark.parametrize("size", [1e-30, 1e30])
+@pytest.mark.slow
+def test_a_chain_over_a_flat_loss_stays_where_its_trials_can_pass(size, steps, monkeypatch):
+    trials, test = itertools.count(), Site.rises_less
+
+    def counted(*given):
+        assert next(trials) < 8 * len(steps) + 50
+        return test(*given)
+
+    monkeypatch.setattr(Site, "rises_less", counted)
+    model = posterior.CountRegression(column="y", features={}, max_count=5, size=size, mu=1e9)
+    assert np.abs(draws(model, [[0], [1], [5]] * 20, 1)).max() < 2000
+
+
+@pytest.mark.slow
+def test_the_limit_on_a_job_counts_every_stage_of_a_chain_that_never_settles(steps, monkeypatch):
+    monkeypatch.setattr(descent, "_drifts", lambda *_: True)
+    monkeypatch.setattr(Schedule, "longest", lambda *_: math.inf)
+    model, records = chained("logistic", mu=100, prior_mean={"intercept": 1}), data_for("logistic")
+    draws(model, records, 1)
+    stages = sum(isinstance(one, Objective) for one in steps)
+    assert 0.7 * descent.MOST_STAGES < stages <= descent.MOST_STAGES
+    # Each stage is counted as at least 1e5.
+    monkeypatch.setattr(chain, "_MOST_WORK", stages * 10**5)
+    with pytest.raises(lb.LeakboundError, match="too long"):
+        draws(model, records, 1)
 
 
 @pytest.mark.parametrize("unit", [1e-15, 1e15])

@@ -44,6 +44,11 @@ KINDS = {
         lambda u, rng: rng.poisson(np.exp(u)),
         lambda u, y: (np.exp(u) - y * u, np.exp(u) - y),
     ),
+    "overdispersed": (
+        posterior.CountRegression,
+        lambda u, rng: rng.poisson(np.exp(u) * rng.exponential(size=ROWS)),
+        lambda u, y: (np.exp(u) - y * u, np.exp(u) - y),
+    ),
 }
 
 
@@ -75,6 +80,7 @@ CASES = {
     "loose clip": ("squares", {"clip": (0, 1e9), "intercept": 500}, 0.1),
     "loose max_count": ("counts", {"max_count": 10**9, "intercept": 1}, 0.3),
     "loose cap": ("poisson", {"max_count": 10**9, "intercept": 1}, 0.3),
+    "huge size": ("overdispersed", {"max_count": 10**4, "size": 1e30}, 0.5),
     "large counts": ("counts", {"max_count": 10**7, "intercept": 8}, 0.1),
     "far prior mean": ("logistic", {"prior_mean": {"a": -1e9, "intercept": 500}}, 0.1),
     "steep prior mean": ("logistic", {"prior_mean": {"a": 80, "b": -60}}, 0.1),

@@ -17,11 +17,12 @@ from leakbound._numerics.rounding import Floats
 from leakbound.posterior._chain.schedule import Schedule, Stage
 from leakbound.posterior._chain.survey import Budget
 
-USUAL_STAGES = 400
-"""Of all legs together, when there is little noise. Hard cases take up to eight times as many."""
 _MOST_LEGS = 12
 _BURN_IN, _LAST = (12, 200, 8), (24, 400, 16)
 """A leg's fewest and most stages, and how many times as long as its momentum lasts it must be."""
+LONGEST_LEG = _LAST[1]
+MOST_STAGES = 1 + _MOST_LEGS * _BURN_IN[1] + LONGEST_LEG
+"""Of the probe and all legs together. Most chains take under a seventh of them."""
 _FIRST_LEG, _LATER_LEG, _PROBE = Fraction(1, 5), Fraction(1, 10), Fraction(1, 30)
 """The shares of what is left."""
 _FIRST_STRIDE = 0.25
@@ -48,16 +49,18 @@ class Descent:
     schedule: Schedule
     budget: Budget
     sampler: Callable[[Stage], Draw]
+    null: Floats
+    """The best constant fit."""
     stride: float = math.inf
 
-    def start(self, null: Floats, guess: Floats) -> Floats:
+    def start(self, guess: Floats) -> Floats:
         """The guess, unless the loss already rises half way to it from the best constant fit.
 
         A far guess needs the records' support instead, unless they are too few to give any, and
         even then is only headed for.
         """
-        distance, unit = float(np.linalg.norm(guess - null)), self.schedule.problem.unit
-        if not distance:
+        null, unit = self.null, self.schedule.problem.unit
+        if not (distance := float(np.linalg.norm(guess - null))):
             return null
         way, far = (guess - null) / distance, _PLAUSIBLE * unit
         probe, spent = null + way * min(distance / 2, far), self.budget.take(_PROBE)
@@ -65,7 +68,7 @@ class Descent:
         # In deviations of its noise.
         rise = (probe - self.sampler(stage)(probe)) @ way / stage.scale
         if distance < far or self.schedule.rows * math.sqrt(spent) < _FEW:
-            return null if rise > 2 else null + way * min(distance, _FURTHEST * unit)
+            return null if rise > 2 else self._near(guess)
         return null if rise > -3 else null + way * min(distance, 2 * far)
 
     def fit(self, start: Floats) -> Floats:
@@ -119,9 +122,15 @@ class Descent:
             if share < 1 and gradient @ move > 4 * noise * np.linalg.norm(move):
                 # Momentum is carrying it uphill (O'Donoghue and Candes, 2015).
                 point = centre
-            moved = centre - self.stride * gradient
+            moved = self._near(centre - self.stride * gradient)
             point, move = moved, moved - point
         return _Leg(states, gradients, noise, point)
+
+    def _near(self, point: Floats) -> Floats:
+        """Noise could carry the chain over a flat loss, to where round-off rejects every trial."""
+        away, most = point - self.null, _FURTHEST * self.schedule.problem.unit
+        length = float(np.linalg.norm(away))
+        return point if length <= most else self.null + away * (most / length)
 
 
 def _beyond_noise(vector: Floats, noise: float) -> float:

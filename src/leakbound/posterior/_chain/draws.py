@@ -5,7 +5,7 @@ budget. Nothing else that depends on the records reaches a later step or the res
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -15,7 +15,7 @@ from leakbound._core.errors import BadData
 from leakbound._core.progress import progress
 from leakbound._numerics.rounding import Floats
 from leakbound.posterior._chain import whitening
-from leakbound.posterior._chain.descent import USUAL_STAGES, Descent, Draw
+from leakbound.posterior._chain.descent import LONGEST_LEG, MOST_STAGES, Descent, Draw
 from leakbound.posterior._chain.problem import Problem
 from leakbound.posterior._chain.schedule import Schedule, Stage
 from leakbound.posterior._chain.stage import StageSampler
@@ -29,8 +29,8 @@ _WIDEN = 20
 """The radius grows once sampling variance is this many times the noise's."""
 _NARROW = 1 / 16
 """The share of a feature's bounds below which its window takes their place."""
-_MOST_WORK = 10**12
-"""Entries of the records times stages, for all the draws of a query: about half an hour."""
+_MOST_WORK = 4 * 10**12
+"""Entries of the records times stages, for all the draws of a query: about two hours."""
 
 
 def chained_draws(
@@ -43,7 +43,7 @@ def chained_draws(
     rows, size = len(x), problem.basis.shape[1]
     # A loss costs as much as some 20 entries, a coefficient's exact noise 5,000, and a stage 1e5.
     stage = problem.loss.outputs * (rows * (size + 20) + 5000 * size) + 10**5
-    if draws * USUAL_STAGES * stage > _MOST_WORK or rows > whitening.MOST_RECORDS:
+    if draws * MOST_STAGES * stage > _MOST_WORK or rows > whitening.MOST_RECORDS:
         raise BadData(
             "the chained draws would take too long on these data; use fewer draws, features or rows"
         )
@@ -98,11 +98,12 @@ class _Run:
 
         null = np.zeros((problem.loss.outputs, len(scaling)))
         null[:, 0] = intercept
-        descent, start = self._descent(schedule, budget, y, weights), whitened(null)
+        start = whitened(null)
+        descent = Descent(schedule, budget, self._sampler(schedule, budget, y, weights), start)
         if (prior := self.problem.prior) is not None:
             guess = np.linalg.solve(scaling, np.nan_to_num(prior).T).T
             guess[:, 0] = np.where(np.isnan(prior[:, 0]), intercept, guess[:, 0] - shift)
-            start = descent.start(start, whitened(guess))
+            start = descent.start(whitened(guess))
         fit: Floats = descent.fit(start).reshape(len(null), -1) @ transform.T @ scaling.T
         fit[:, 0] += shift
         self.done = 0.0
@@ -143,14 +144,16 @@ class _Run:
         # The sum's grid took at most this from the records.
         return weights, most * radius**2 * (found + rows * 1e-7)
 
-    def _descent(self, schedule: Schedule, budget: Budget, y: Floats, weights: Floats) -> Descent:
+    def _sampler(
+        self, schedule: Schedule, budget: Budget, y: Floats, weights: Floats
+    ) -> Callable[[Stage], Draw]:
         problem, whole = schedule.problem, float(budget.left)
 
         def sampler(stage: Stage) -> Draw:
             tempered, most = stage.tempering * weights, 1 - float(budget.left) / whole
             own = StageSampler(Objective(problem.loss, self.z, y, tempered, stage.scale))
             mu = stage.tempering * stage.scale * float(problem.slope) * schedule.radius
-            share = max(mu**2 / whole, (most - self.done) / USUAL_STAGES)
+            share = max(mu**2 / whole, (most - self.done) / LONGEST_LEG)
 
             def draw(centre: Floats) -> Floats:
                 state = own.draw(centre)
@@ -159,7 +162,7 @@ class _Run:
 
             return draw
 
-        return Descent(schedule, budget, sampler)
+        return sampler
 
 
 def _counts(shares: Floats, mu_squared: Fraction) -> Floats:

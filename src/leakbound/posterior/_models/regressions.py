@@ -279,9 +279,10 @@ class CountRegression(LipschitzRegression):
         model = replace(self, max_count=most)
         if self._is_poisson:
             return Narrowed(model._problem(), model._response(y))
-        # A size far above the counts bounds the slope, and changes next to nothing else.
+        # A size far above the counts bounds the slope, and changes next to nothing else. It must
+        # grow more slowly than the noise falls, or more budget would bring the fit no nearer.
         noise = survey.precision * math.sqrt(len(self._names()))
-        size = min(self.size, most * max(1, 1e-3 / noise))
+        size = min(self.size, most * min(max(1e-3 / noise, 1) ** 0.25, 10))
         # A count near its mean pulls by about `size`, however large both are. Only one that is
         # many times its mean pulls by more than this, which grows as the noise allows.
         pull = min(most, (size + 2) * min(max(1e-3 / noise, 6), 100))
