@@ -87,7 +87,7 @@ def low_bits_of_a_shape():
 def inverted_mean():
     """With a sum of zero, the draw was a deviation times one of 2^52 quantiles."""
     neighbors, zeros = lb.Neighbors.replace(), np.zeros((1000, 1))
-    model = posterior.GaussianMean(column="x", clip=(-1, 1), min_rows=1000)
+    model = posterior.GaussianMean(column="x", clip=(-1, 1), min_rows=1000, prior_scale=10)
     model = model.calibrated(lb.ApproxDP(epsilon=0.1, delta=1e-9), neighbors=neighbors)
     variance, count = map(float, model._worth())
     deviation = math.sqrt(variance / (count + 1000))

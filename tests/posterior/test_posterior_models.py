@@ -15,6 +15,7 @@ from scipy.special import logsumexp, softmax
 
 import leakbound as lb
 from leakbound import posterior, release
+from leakbound._data.records import Sums
 from leakbound._noise.lazy import Precision, balls, squared_norm, times
 from leakbound._schema.mechanisms import read_model
 from leakbound.posterior._mechanism import model_keys
@@ -200,10 +201,18 @@ def squared_mus(outputs, records, scales):
     return (moved**2).sum(axis=1).max(), ((moved[:, None] - moved) ** 2).sum(axis=2).max()
 
 
-def test_the_noise_on_several_means_is_just_enough(monkeypatch):
-    model, seen = replace(MEANS, columns=dict.fromkeys("abcde", (0, 1)), mu=0.7), []
+@pytest.mark.parametrize(
+    "model",
+    [
+        replace(MEANS, columns=dict.fromkeys("abcde", (0, 1)), mu=0.7),
+        posterior.GaussianMean(column="y", clip=(2, 7), prior_mean=3, min_rows=9, mu=0.7),
+    ],
+    ids=["five", "one"],
+)
+def test_the_noise_on_means_is_just_enough(model, monkeypatch):
+    seen, columns = [], model._parameter_count()
     monkeypatch.setattr(
-        "leakbound.posterior._models.multivariate_mean._rounded_normals",
+        "leakbound.posterior._samplers.noisy_means.rounded_normals",
         lambda means, variance: (
             seen.extend(m / variance**0.5 for m in means) or np.ones(len(means))
         ),
@@ -214,8 +223,28 @@ def test_the_noise_on_several_means_is_just_enough(monkeypatch):
         draws(model, [record], 1)
         return list(seen)
 
-    found = squared_mus(outputs, itertools.product((-9, 9), repeat=5), 1)
+    found = squared_mus(outputs, itertools.product((-9, 9), repeat=columns), 1)
     assert found == pytest.approx([of(model, one).mu().upper ** 2 for one in RELATIONS])
+
+
+@pytest.mark.parametrize("guess", [20, 200_000])
+def test_a_mean_has_the_error_of_noisy_sums_whatever_rows_are_expected(guess):
+    model = posterior.GaussianMean(column="y", clip=(10, 20), expected_rows=guess)
+    found = draws(model.calibrated(lb.GDP(mu=0.25)), [[11.0]] * 2000, 200)
+    # The sum and the count each have half of mu squared, and the mean is 0.8 half widths out.
+    deviation = 5 * math.sqrt(2 * (1 + 0.8**2)) / (0.25 * 2000)
+    assert np.sqrt(np.mean((found - 11) ** 2)) == pytest.approx(deviation, rel=0.15)
+
+
+@pytest.mark.parametrize("rows", [1000, pytest.param(10**6, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("shares", [(0.4, 0.6), (0.998, 0.002)])
+def test_a_wrong_expected_rows_costs_a_categorical_little(shares, rows):
+    def error(guess):
+        model = posterior.Categorical(column="y", categories=2, expected_rows=guess)
+        found = model._scaled(1.0)._draws(Sums(rows, np.rint(np.array(shares) * rows)), 100)
+        return np.mean([abs(one["1"] - shares[1]) for one in found])
+
+    assert max(error(rows // 100), error(rows * 100)) < 1.6 * error(rows)
 
 
 def test_the_noise_on_a_regressions_sums_is_just_enough():

@@ -38,15 +38,15 @@ class Fixed(dict[str, Any]):
 class Model(AccountedModel):
     """A Bayesian model whose posterior draws are differentially private.
 
-    What is left out of its prior and its tempering can be calibrated. A regression that leaves out
-    both is given a `mu` instead, which it spends more wisely than one draw can.
+    What is left out of its prior and its tempering can be calibrated. A regression or a mean that
+    leaves out both is given a `mu` instead, which it spends more wisely than one draw can.
 
     Args:
         column: The column that is modelled. Only drawing needs it.
         tempering: The power to which the likelihood is raised. Left out, it is calibrated, or else
             1.
-        expected_rows: A public guess of the number of records. It only steers the calibration of
-            a `Categorical` or a `GaussianMean` that leaves out both its prior and its tempering.
+        expected_rows: A public guess of the number of records. It only lowers the `floor` that
+            calibration gives a `Categorical`, and a wrong one costs little.
     """
 
     _prior_key: ClassVar[str]

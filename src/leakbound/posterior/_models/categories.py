@@ -40,8 +40,7 @@ class Dirichlet(CategoryModel):
             combination is then a category, with the last column's labels changing fastest.
         tempering: The power to which the likelihood is raised. Left out, it is calibrated, or else
             1.
-        expected_rows: A public guess of the number of records. It only steers calibration, when
-            both the prior and the tempering are left out.
+        expected_rows: Not needed.
 
     >>> import leakbound as lb
     >>> draw = lb.posterior.Dirichlet(prior=[20, 20, 20]).mechanism()
@@ -125,8 +124,8 @@ class Categorical(CategoryModel):
             combination is then a category, with the last column's labels changing fastest.
         tempering: The power to which the likelihood is raised. Left out, it is calibrated, or else
             1.
-        expected_rows: A public guess of the number of records. It only steers calibration, when
-            both the prior and the tempering are left out.
+        expected_rows: A public guess of the number of records. Above 10,000 it lowers the floor,
+            when that and the tempering are both left out.
 
     >>> import leakbound as lb
     >>> model = lb.posterior.Categorical(categories=2, floor=0.1)
@@ -180,8 +179,9 @@ class Categorical(CategoryModel):
             return replace(
                 self, floor=1 / (math.exp(min(strength / self.tempering, 60)) + count - 1)
             )
-        # A probability below this is lost in the sampling error of the records anyway.
-        floor = self.floor or 1 / (count * max(math.sqrt(self.expected_rows), 2))
+        # The bias is in proportion to the floor, and the noise grows only as the root of its log.
+        # So it is set where 100 times the expected records would hide it in their sampling error.
+        floor = self.floor or 0.1 / (count * math.sqrt(max(self.expected_rows, 10_000)))
         return replace(self, floor=floor, tempering=strength / self._log_odds(floor))
 
     def _sample_from_sums(self, sums: Sums, draws: int) -> Iterator[Parameters]:

@@ -4,7 +4,9 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import ClassVar, Self
+from typing import Self
+
+import numpy as np
 
 from leakbound._core import checks
 from leakbound._core.errors import BadValue
@@ -18,42 +20,49 @@ from leakbound._privacy_loss.facts import Facts
 from leakbound._privacy_loss.group_privacy import Change
 from leakbound._privacy_loss.witnesses import Use
 from leakbound.posterior._models.base import Parameters
+from leakbound.posterior._models.normal_prior import NormalPriorModel
 from leakbound.posterior._models.response import RealResponse
 from leakbound.posterior._normal_pairs import MeanPair, added_records, weight_of_a_unit
 from leakbound.posterior._samplers.exact_sums import exact_sum
+from leakbound.posterior._samplers.noisy_means import mu_squared, noisy_means
 
 
 @dataclass(frozen=True, kw_only=True)
-class GaussianMean(RealResponse):
+class GaussianMean(NormalPriorModel, RealResponse):
     """The mean of clipped numbers, with a normal likelihood and a normal prior.
 
-    Under replace the guarantee is Gaussian DP. Under add/remove the posterior's width also changes,
-    which leaves only Renyi DP.
+    With a `prior_scale` or a `tempering`, this is one draw from the posterior. Under replace that
+    is Gaussian DP. Under add/remove the posterior's width also changes, which leaves only Renyi DP.
+    With neither, it is the posterior mean given a count and a sum with Gaussian noise, which is
+    more accurate and is Gaussian DP (Dong, Roth and Su, 2022).
 
     Args:
         clip: The public bounds to which `column` is clipped.
         sigma: The standard deviation of the errors, by default a quarter of the clip's width.
-        prior_scale: The prior's standard deviation. Left out, it is calibrated.
+        prior_scale: The prior's standard deviation.
         prior_mean: The prior's mean, by default the middle of the clip.
-        min_rows: A PUBLIC lower bound on the number of records, which allows far less noise. A
-            smaller table is padded with records at the prior's mean.
+        min_rows: A PUBLIC lower bound on the number of records, which allows one draw far less
+            noise. A smaller table is padded with records at the prior's mean.
         column: The column that is modelled. Only drawing needs it.
-        tempering: The power to which the likelihood is raised. Left out, it is calibrated, or else
-            1.
-        expected_rows: A public guess of the number of records. It only steers calibration, when
-            both the prior and the tempering are left out.
+        tempering: The power to which the likelihood is raised. With this or `prior_scale`,
+            calibration finds the other.
+        mu: The Gaussian DP mu of the noisy sums, for one record added or removed. Calibration sets
+            it if both `prior_scale` and `tempering` are left out.
+        expected_rows: Not needed.
+
+    >>> import leakbound as lb
+    >>> model = lb.posterior.GaussianMean(column="age", clip=(0, 100), mu=1)
+    >>> round(model.draw({"age": [30, 50] * 5000}).predict())
+    40
     """
 
     _kind = "gaussian_mean"
-    _prior_key: ClassVar[str] = "prior_scale"
 
-    prior_scale: float | None = None
     prior_mean: float | None = None
     min_rows: int = 0
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._check_scales("prior_scale")
         checks.store(self, min_rows=checks.whole("min_rows", self.min_rows, most=10**15))
         if self.prior_mean is not None:
             checks.store(self, prior_mean=checks.real("prior_mean", self.prior_mean))
@@ -70,11 +79,19 @@ class GaussianMean(RealResponse):
         return variance, variance / Fraction(self._needed("prior_scale")) ** 2
 
     @property
+    def _replace_needs_every_row(self) -> bool:
+        return not self._is_open
+
+    @property
     def _unit_weight(self) -> Fraction | None:
         """They act as one record at their mean."""
+        if self._is_open:
+            return Fraction(1)
         return None if self.min_rows else weight_of_a_unit(self._worth()[1])
 
     def _facts(self, replace: bool, draws: int) -> Facts:
+        if self.mu is not None:
+            return Facts(mu_squared=draws * mu_squared(self.mu, 1, replace))
         (variance, count), (low, high) = self._worth(), map(Fraction, self.clip)
         if replace:
             return Facts(mu_squared=draws * (high - low) ** 2 / variance / (count + self.min_rows))
@@ -87,6 +104,8 @@ class GaussianMean(RealResponse):
 
     def _witnesses(self, change: Change, draws: int, use: Use) -> list[Facts]:
         """The table has no records but those that change, which lie at an end of the clip."""
+        if self.mu is not None:
+            return []
         (variance, count), (low, high) = self._worth(), map(Fraction, self.clip)
         if change.replaced:
             rows, shift = max(self.min_rows, change.size), change.size * (high - low)
@@ -101,26 +120,22 @@ class GaussianMean(RealResponse):
 
     def _assumptions(self) -> list[str]:
         own = ["Gaussian mean: every value is clipped to the declared bounds."]
-        if self.min_rows:
+        if self.min_rows and not self._is_open:
             own.append(f"There are at least {self.min_rows:,} records, or padding.")
         return own
 
     def _scaled(self, strength: float) -> Self:
+        if self._is_open:
+            return replace(self, mu=strength)
         width, sigma, fewest = self._width, self._sigma, self.min_rows
         if self.prior_scale is not None:
             half = strength**2 * fewest / 2
             root = math.hypot(half, width * strength / self.prior_scale)
             return replace(self, tempering=(sigma / width) ** 2 * (half + root))
-        if self.tempering is not None:
-            # Where the records alone are enough, the prior may be as good as flat.
-            if strength > 1e6:
-                raise BadValue("prior_scale", "is as large as it need be")
-            return replace(self, prior_scale=strength * sigma**2 / (self.tempering * width))
-        # This balances the prior's pull against the noise, and leaves orders enough to convert.
-        wanted = max((6 * max(self.expected_rows, fewest) / strength**2) ** (1 / 3), 8 / strength)
-        count = max(wanted - fewest, 1e-3 * wanted)
-        tempering = (strength * sigma / width) ** 2 * (count + fewest)
-        return replace(self, tempering=tempering, prior_scale=sigma / math.sqrt(tempering * count))
+        # Where the records alone are enough, the prior may be as good as flat.
+        if strength > 1e6:
+            raise BadValue("prior_scale", "is as large as it need be")
+        return replace(self, prior_scale=strength * sigma**2 / (self._power * width))
 
     def _fields(self) -> list[Field]:
         return [Field(Column(self._needed("column"), "number"))]
@@ -137,6 +152,21 @@ class GaussianMean(RealResponse):
         return self._drawn(sums.records, total, draws)
 
     def _drawn(self, rows: int, total: Fraction, draws: int) -> Iterator[Parameters]:
+        if self.mu is None:
+            return self._from_posterior(rows, total, draws)
+        return self._from_noisy_sums(rows, total, self.mu, draws)
+
+    def _from_noisy_sums(
+        self, rows: int, total: Fraction, mu: float, draws: int
+    ) -> Iterator[Parameters]:
+        low, high = map(Fraction, self.clip)
+        scaled, half = (2 * total - rows * (low + high)) / (high - low), self._width / 2
+        centre = np.array([(self._centre - self._middle) / half])
+        for _ in range(draws):
+            mean = self._middle + half * noisy_means(rows, [scaled], centre, mu)
+            yield {"mean": float(self._clipped(mean)[0])}
+
+    def _from_posterior(self, rows: int, total: Fraction, draws: int) -> Iterator[Parameters]:
         (variance, count), centre = self._worth(), Fraction(self._centre)
         count += max(rows, self.min_rows)
         mean, noise = centre + (total - rows * centre) / count, normals(draws)

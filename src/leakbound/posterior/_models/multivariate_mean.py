@@ -14,8 +14,6 @@ from leakbound._data.columns import Column
 from leakbound._data.records import Field, SufficientStatistics, Sums
 from leakbound._data.values import by_column
 from leakbound._noise import real
-from leakbound._noise.lazy import ball, nearest_floats
-from leakbound._noise.variates import normals
 from leakbound._numerics.bounds import enclose, enclose_root
 from leakbound._numerics.rounding import Floats
 from leakbound._privacy_loss.facts import Facts
@@ -25,6 +23,7 @@ from leakbound.posterior._models.base import Fixed, Parameters
 from leakbound.posterior._models.normal_prior import NormalPriorModel
 from leakbound.posterior._normal_pairs import MeanPair, added_records, weight_of_a_unit
 from leakbound.posterior._samplers.exact_sums import exact_totals
+from leakbound.posterior._samplers.noisy_means import mu_squared, noisy_means, rounded_normals
 
 _MOST_COLUMNS = 500
 
@@ -112,11 +111,6 @@ class MultivariateMean(NormalPriorModel):
         return variance, variance / Fraction(self._needed("prior_scale")) ** 2
 
     @property
-    def _count_weight(self) -> int:
-        """The squared sensitivity that the noisy count takes, beside 1 for each sum."""
-        return math.isqrt(len(self.columns))
-
-    @property
     def _replace_needs_every_row(self) -> bool:
         return not self._is_open
 
@@ -130,9 +124,7 @@ class MultivariateMean(NormalPriorModel):
     def _facts(self, replace: bool, draws: int) -> Facts:
         size = len(self.columns)
         if self.mu is not None:
-            # A swap leaves the count, and moves each sum by 2.
-            swap = Fraction(4 * size, size + self._count_weight) if replace else 1
-            return Facts(mu_squared=draws * Fraction(self.mu) ** 2 * swap)
+            return Facts(mu_squared=draws * mu_squared(self.mu, size, replace))
         variance, count = self._worth()
         if replace:
             return Facts(mu_squared=draws * 4 * size / variance / (count + self.min_rows))
@@ -204,7 +196,7 @@ class MultivariateMean(NormalPriorModel):
             if self.mu is None:
                 scaled = self._from_posterior(rows, totals)
             else:
-                scaled = self._from_noisy_sums(rows, totals, Fraction(self.mu))
+                scaled = noisy_means(rows, totals, self._centre(), self.mu)
             yield dict(zip(self.columns, (middles + halves * scaled).tolist(), strict=True))
 
     def _from_posterior(self, rows: int, totals: list[Fraction]) -> Floats:
@@ -212,16 +204,7 @@ class MultivariateMean(NormalPriorModel):
         count += max(rows, self.min_rows)
         pairs = zip(map(Fraction, self._centre().tolist()), totals, strict=True)
         means = [centre + (total - rows * centre) / count for centre, total in pairs]
-        return _rounded_normals(means, variance / count)
-
-    def _from_noisy_sums(self, rows: int, totals: list[Fraction], mu: Fraction) -> Floats:
-        variance = (len(totals) + self._count_weight) / mu**2
-        count = max(float(_rounded_normals([Fraction(rows)], variance / self._count_weight)[0]), 0)
-        # The prior's variance is that of a mean anywhere within its bounds.
-        prior = 3 * float(variance)
-        pulls = count * _rounded_normals(totals, variance) + prior * self._centre()
-        means: Floats = (pulls / (count * count + prior)).clip(-1, 1)
-        return means
+        return rounded_normals(means, variance / count)
 
     def _predict(self, parameters: Mapping[str, float], features: Floats) -> dict[str, float]:
         return dict(parameters)
@@ -239,8 +222,3 @@ class MultivariateMean(NormalPriorModel):
         self, parameters: Mapping[str, float], features: Floats
     ) -> dict[str, list[Any]]:
         return dict(zip(self.columns, self._synthesize(parameters, features), strict=True))
-
-
-def _rounded_normals(means: list[Fraction], variance: Fraction) -> Floats:
-    noise = normals(len(means))
-    return nearest_floats(lambda: noise() * ball(variance).sqrt() + [ball(one) for one in means])
