@@ -39,7 +39,7 @@ SINGLE = {
     "tempering": posterior.Categorical(**Y, categories=2, tempering=1),
     "fixed": posterior.Logistic(**Y, features={}, prior_scale=0.3, tempering=1),
     "mu": posterior.Logistic(**Y, features={}, mu=0.3),
-    "min_rows": posterior.GaussianMean(**Y, clip=(0, 1), min_rows=100),
+    "min_rows": posterior.GaussianMean(**Y, clip=(0, 1), min_rows=100, prior_scale=1),
 }
 
 
@@ -69,13 +69,41 @@ def test_most_units_keep_all_their_rows(name, publish):
 
 @pytest.mark.parametrize("name", mostly_slow(SINGLE, "mu"))
 def test_a_model_that_cannot_be_weighted_gets_one_row_of_each_unit(name, publish):
-    query = release.Posterior(name="q", model=SINGLE[name])
+    asked = 0.03 if models.is_fixed(SINGLE[name]) else 0
+    query = release.Posterior(name="q", model=SINGLE[name], bias_weight=asked)
     answer = publish(DATA, query, cost=COST, neighbors=PEOPLE).queries["q"]
     (bound,) = answer.bounds
     assert (bound.high, bound.cut) == (1, pytest.approx(1010, abs=2 * bound.cut_error))
     assert mean_of(answer) == pytest.approx(1 / 3, abs=0.05)
     stated = {key: value for key, value in vars(SINGLE[name]).items() if value is not None}
     assert stated.items() <= vars(answer.model).items()
+
+
+@pytest.mark.parametrize(
+    "relation", ["add_remove", pytest.param("replace", marks=pytest.mark.slow)]
+)
+def test_models_of_a_fixed_cost_may_take_all_of_it(relation, publish):
+    neighbors, cost = getattr(lb.Neighbors, relation)(unit="person"), lb.PureDP(epsilon=4)
+    shape = {"neighbors": neighbors, "max_rows": 1}
+    model = SHARED["categorical"].calibrated(lb.PureDP(epsilon=2), **shape)
+    queries = [release.Posterior(name=name, model=model) for name in "pq"]
+    answer = publish(DATA, *queries, cost=cost, neighbors=neighbors).queries["q"]
+    assert (answer.bounds, mean_of(answer)) == ((), pytest.approx(1 / 3, abs=0.08))
+    assert "one random row" in answer.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "cost", "way_out"),
+    [
+        ("mean", lb.PureDP(epsilon=1), "a delta above 0$"),
+        ("stated prior", lb.ZCDP(rho=1), "a delta above 0$"),
+        ("beta", lb.RenyiDP(order=9, divergence=1), "strengthen the prior"),
+    ],
+)
+def test_a_cost_of_the_wrong_kind_names_a_way_out_that_works(name, cost, way_out):
+    model = SHARED.get(name, posterior.Dirichlet(**Y, prior=[2, 2], tempering=1))
+    with pytest.raises(lb.LeakboundError, match=way_out):
+        release.Table(DATA).dry_run([release.Posterior(name="q", model=model)], cost=cost)
 
 
 @pytest.mark.parametrize("name", mostly_slow(["mean", "categorical", "linear"], "linear"))

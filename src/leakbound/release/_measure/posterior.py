@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from leakbound._accounting.guarantee import DEFAULT_TOLERANCE
 from leakbound._accounting.targets import limit_of
 from leakbound._core.errors import BadArgument, BadValue
-from leakbound._core.levels import Level
+from leakbound._core.levels import ApproxDP, Level
 from leakbound._core.neighbors import Neighbors
 from leakbound._mechanisms.base import Mechanism
 from leakbound._mechanisms.composition import compose
@@ -65,9 +65,15 @@ class PosteriorMeasurement(Measurement):
         model = models.with_room_for_sampling(self.model, cost, self.draws)
         limit, mild = limit_of(cost), model if self.is_fixed else models.scaled(model, 1e-6)
         if limit.accounted(self._mechanism(mild, neighbors), DEFAULT_TOLERANCE).upper == math.inf:
+            # No prior gives a pure epsilon, a rho or a mu to a model that has none.
+            if limit.name == "divergence" or (isinstance(cost, ApproxDP) and cost.delta):
+                way_out = (
+                    "strengthen the prior, lower the tempering or give a cost with a larger delta"
+                )
+            else:
+                way_out = "give the cost as an epsilon and a delta above 0"
             raise BadArgument(
-                f"this model has no finite {limit.name} in the terms of the cost; give the cost as "
-                "an epsilon and a delta above 0, or strengthen the prior"
+                f"this model has no finite {limit.name} in the terms of the cost; {way_out}"
             )
         return replace(self, model=model)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from fractions import Fraction
 from typing import Any, ClassVar
 
 from leakbound._core import checks
@@ -18,8 +17,10 @@ from leakbound.release._results.answer import Answer, Row
 from leakbound.release._statistics.model_rows import MOST_CHOSEN, RankedRecords
 from leakbound.release._statistics.statistics import ModelRecords, Statistic
 
-_TALLY_ALONE = Fraction(1, 32)
-"""The part of its weight that a query takes if its model's cost is fixed."""
+_ONE_ROW = (
+    "Each unit kept one random row, as this model's cost is fixed. State max_rows to keep more, or "
+    "give a bias_weight to count the rest."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +40,8 @@ class Posterior(Query):
         by: Not allowed; use the model's `factors`, or a query for each `where`.
         max_groups: Not needed.
         max_rows: The most rows that one privacy unit keeps. Left out, it is chosen privately, and a
-            unit's rows are weighted to count as one record.
+            unit's rows are weighted to count as one record. It is 1 for a model that
+            cannot be weighted, such as one that states its `tempering` or `mu`.
         weight: Its share of the release's cost.
         bias_weight: A further share, for measuring what the bounds removed.
         bias_reach: How many times its bound a unit's loss counts there.
@@ -69,6 +71,10 @@ class Posterior(Query):
 
     def _parts(self, rows: Statistic) -> list[Part]:
         scope, model = rows.scope, self.model
+        is_fixed = models.is_fixed(model)
+        # It may take all of the cost, and so leave nothing for a tally that was not asked for.
+        if is_fixed and not (rows.is_bounded or self.bias_weight):
+            rows = replace(rows, max_rows=1)
         is_whole = scope.has_every_unit and rows.max_rows == 1
         keys: dict[str, Any] = vars(rows) | {
             "fields": tuple(models.fields_of(model)),
@@ -81,7 +87,7 @@ class Posterior(Query):
         tally = self._tally()
         measurement = PosteriorMeasurement(RankedRecords(**keys), model, self.draws, **tally)
         further = 1 / (1 - tally["tallied"]) - 1
-        return [Part("draw", measurement, further + (_TALLY_ALONE if measurement.is_fixed else 1))]
+        return [Part("draw", measurement, further + (0 if is_fixed else 1))]
 
     def _bias_parts(self, rows: Statistic) -> list[Part]:
         return super()._bias_parts(rows) if rows.is_bounded else []
@@ -95,6 +101,8 @@ class Posterior(Query):
         """With the `max_rows` that was chosen, if it was left out, and the model for that."""
         if isinstance(chosen := measured.values[-1], ChosenRows):
             return replace(answer, model=chosen.model, bounds=(chosen.bound,))
+        if self.max_rows is None and measured.statistic.scope.unit:
+            return replace(answer, notes=(_ONE_ROW, *answer.notes))
         return answer
 
     def _restored(self, answer: Answer) -> Answer:
