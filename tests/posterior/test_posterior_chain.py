@@ -260,8 +260,9 @@ def test_a_chain_over_a_flat_loss_stays_where_its_trials_can_pass(size, steps, m
         return test(*given)
 
     monkeypatch.setattr(Site, "rises_less", counted)
-    model = posterior.CountRegression(column="y", features={}, max_count=5, size=size, mu=1e9)
-    assert np.abs(draws(model, [[0], [1], [5]] * 20, 1)).max() < 2000
+    keys = {"column": "y", "features": {"x": (-1, 1)}, "factors": {"f": [0, 1, 2]}}
+    model = posterior.CountRegression(**keys, max_count=5, size=size, mu=1e30)
+    assert np.abs(draws(model, [[-1, 0, 0], [1, 1, 1], [1, 0, 5]] * 200, 1)).max() < 1e5
 
 
 @pytest.mark.slow
