@@ -108,7 +108,8 @@ def test_a_table_replaced_behind_a_function_costs_nothing(postgres, ledger):
         release.SmoothMedian(name="n", column="x", clip=(0, 9), default=0),
         release.TrimmedMean(name="n", column="x", default=0),
         release.Posterior(
-            name="n", model=posterior.GaussianMean(column="x", clip=(0, 9), min_rows=500)
+            name="n",
+            model=posterior.GaussianMean(column="x", clip=(0, 9), min_rows=500, prior_scale=9),
         ),
     ],
 )
