@@ -290,6 +290,27 @@ def test_a_draw_follows_the_base_measure_and_the_floors(seeded_noise):
     assert stats.chisquare(np.bincount(drawn), 1500 * expected / expected.sum()).pvalue > 1e-3
 
 
+@pytest.mark.parametrize("counts", [{}, {2: 1}])
+def test_a_group_with_no_values_follows_the_base_measure_too(counts, seeded_noise):
+    weights = np.array([1, 5, 1, 1, 25, 1])
+    below, share = np.cumsum([0, *weights]), BudgetShare("laplace", Fraction(1, 10**6), ROWS)
+    law = quantiles.ExponentialMechanism(6, [0.5], share, rows=1, measure=below.__getitem__)
+    drawn = np.bincount(np.ravel(law.draw([counts] * 300)), minlength=6)
+    assert stats.chisquare(drawn, 300 * weights / weights.sum()).pvalue > 1e-3
+
+
+@SLOW
+def test_the_range_of_a_histogram_does_not_tell_no_value_from_one(seeded_noise):
+    """Its middle is the median that was drawn, and round numbers are favored."""
+    query, rounds = release.Histogram(name="q", column="x", bins=1), []
+    for values in ([math.nan], [math.nan, 5.0]):
+        workload, exact = read(release.Table({"x": values}), [query], lb.PureDP(epsilon=0.1))
+        results = (result_of(workload, "", workload.add_noise(exact, {})) for _ in range(200))
+        bounds = (result.queries["q"].bounds[-1] for result in results)
+        rounds.append(sum(f"{abs(x.low + x.high) / 2:.3e}"[3:5] == "00" for x in bounds))
+    assert min(rounds) > 0.4 * max(rounds) > 0
+
+
 @pytest.mark.parametrize("relation", ["add_remove", pytest.param("replace", marks=SLOW)])
 @pytest.mark.parametrize(
     "query",

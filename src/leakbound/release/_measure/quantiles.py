@@ -76,7 +76,7 @@ class ExponentialMechanism(Law):
         Counts that were refined to some `depth` can move a rank by as many rows again for each.
         `measure` gives the base measure below each index, which is at least 1 for each point.
         """
-        self._measure = measure or (lambda indices: indices)
+        self._measure, self._is_uniform = measure or (lambda indices: indices), measure is None
         self.mass = int(self._measure(np.array([size]))[0])
         self._size, self._levels = size, [checks.as_typed(level) for level in levels]
         epsilon = range_of_each(share, groups * len(levels))
@@ -91,6 +91,9 @@ class ExponentialMechanism(Law):
         self.scale = enclose(1 / min(self._rates)).upper if epsilon else math.inf
 
     def draw(self, exact: Sequence[Any]) -> list[Any]:
+        if not self._is_uniform:
+            # The shortcuts below know no base measure, so they would give an empty group away.
+            return [sorted(self._choose_in_runs(counts)) for counts in exact]
         # In an empty group every point has the same loss, and many public keys have no rows.
         shape = sum(not counts for counts in exact), len(self._levels)
         anywhere = iter(integers_below(self._size, math.prod(shape)).reshape(shape).tolist())
