@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import leakbound as lb
-from bounding import GAUSSIAN, LAPLACE, read_for, unbounded_queries
+from bounding import GAUSSIAN, LAPLACE, as_totals, read_for, unbounded_queries
 from exact import COST, aggregates, hashes, workload_of
 from leakbound import release
 from leakbound.release._measure.matrix_mechanism import LinearMeasurement
@@ -189,6 +189,7 @@ def test_a_unit_adds_at_most_the_cap_whichever_is_chosen(unit, cost):
 
 
 def check_capped(statistic, before, after):
+    before, after = as_totals(before), as_totals(after)
     moved = difference(before.units, after.units)
     assert sorted(filter(None, moved.values())) in ([], [1])
     tight = False

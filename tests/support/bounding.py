@@ -18,7 +18,7 @@ import leakbound as lb
 from exact import COST, SALT, aggregates, bin_of, exact_statistics, opened, salted, workload_of
 from leakbound import posterior, release
 from leakbound._data.records import Sums
-from leakbound.release._statistics.capped import LARGEST_VALUE, PARTS
+from leakbound.release._statistics.capped import LARGEST_VALUE, PARTS, GridCounts, LevelTotals
 from leakbound.release._statistics.quantization import Points
 
 PEOPLE = lb.Neighbors.add_remove(unit="person")
@@ -193,9 +193,23 @@ def norm_of(vector, norm):
     return math.hypot(*vector) if norm == 2 else sum(map(abs, vector))
 
 
+def as_totals(found):
+    """Counts on a grid in the form of any other totals, with the same values under each cap."""
+    if not isinstance(found, GridCounts):
+        return found
+    totals = LevelTotals(found.units)
+    for (group, place), counts in found.counts.items():
+        for at, total in counts.items():
+            totals.add((group, at), place, total, 0)
+    for cap in (0, 9):
+        cells = {(key, at): n for key, own in found.by_bin(cap).items() for at, n in own.items()}
+        assert cells == totals.under(cap)
+    return totals
+
+
 def assert_is_the_reference(rows, statistic, found):
     """Under no cap the totals are the plain ones, and each unit is at the level of its norm."""
-    expected, sizes, norms = Counter(), Counter(), []
+    found, expected, sizes, norms = as_totals(found), Counter(), Counter(), []
     # What is smaller than this may be lost from a row.
     least = Fraction(statistic.largest if statistic.clip else 1) / 2**60
     for vector in vectors(rows, statistic).values():

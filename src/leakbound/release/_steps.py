@@ -32,6 +32,7 @@ from leakbound.release._workload.answers import result_of
 from leakbound.release._workload.counted import counted_in
 from leakbound.release._workload.names import named, source_of
 from leakbound.release._workload.pricing import outline, priced, unpriced
+from leakbound.release._workload.recounts import size_checks, sizes_seen
 from leakbound.release._workload.workload import NoisyStatistics, Workload
 
 NO_DATA = "the data are not at hand, so they were not compared with those that it came from"
@@ -174,13 +175,13 @@ class PreparedRelease:
 
         size, dialect = self._data.size, backend.dialect
         # Where each scan may see other rows, each must have the declared number of units.
-        recounts = [] if dialect.has_repeatable_reads else workload.size_checks
+        recounts = [] if dialect.has_repeatable_reads else size_checks(workload.statistics)
         passes = Passes(dict.fromkeys([*workload.statistics, *recounts]), workload.columns, dialect)
         if size is not None and count_units(backend, self._data.unit, workload.columns) != size:
             raise self._wrong_size()
         workload.require(passes.rehearse(backend))
         exact = passes.run(backend)
-        if not dialect.has_repeatable_reads and workload.sizes_seen(exact) - {size}:
+        if not dialect.has_repeatable_reads and sizes_seen(workload.statistics, exact) - {size}:
             raise self._wrong_size()
         workload.require(exact)
         return exact

@@ -3,14 +3,20 @@
 import csv
 import json
 import math
+from fractions import Fraction
 
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import softmax
 
 import leakbound as lb
 from bounding import GAUSSIAN, LAPLACE, read
 from leakbound import release
+from leakbound.release._measure.measurements import BudgetShare
+from leakbound.release._measure.private_bounds import centres
+from leakbound.release._measure.private_bounds.noise import CutMargin
+from leakbound.release._queries.adaptive import ratio
 from leakbound.release._workload.answers import result_of
 
 PEOPLE, ROWS = lb.Neighbors.add_remove(unit="person"), lb.Neighbors.add_remove()
@@ -62,9 +68,9 @@ def test_a_group_too_small_to_find_its_cap_is_open_on_the_side_that_was_cut(
         assert np.median(high[:, 1]) < 0
 
 
-@pytest.mark.parametrize("ratio", [100, pytest.param(1e7, marks=SLOW)])
-def test_small_values_are_not_drowned_by_the_cap_of_large_ones(ratio, seeded_noise):
-    data = segments((3000, 5), (600, 5 * ratio))
+@pytest.mark.parametrize("factor", [100, pytest.param(1e7, marks=SLOW)])
+def test_small_values_are_not_drowned_by_the_cap_of_large_ones(factor, seeded_noise):
+    data = segments((3000, 5), (600, 5 * factor))
     truth = data.groupby("g").x.sum().to_numpy()
     value, low, high = rows_of(data, [release.Sum(name="q", column="x", by={"g": [0, 1]})])
     assert np.median(abs(value / truth - 1), axis=0).max() < 0.03
@@ -95,7 +101,8 @@ def test_small_groups_follow_the_usual_level_down(seeded_noise):
 def test_a_lowered_cap_does_not_lose_a_few_large_units_among_the_small(seeded_noise):
     data = segments(*[(1500, 1), (40, 1000)] * 4, spread=0.2).assign(g=lambda rows: rows.g // 2)
     truth = data.groupby("g").x.sum().to_numpy()
-    value, low, high = rows_of(data, [release.Sum(name="q", column="x", by={"g": range(4)})])
+    query = release.Sum(name="q", column="x", by={"g": range(4)})
+    value, low, high = rows_of(data, [query], times=80)
     assert np.median(abs(value / truth - 1)) < 0.2
     assert ((low <= truth) & (truth <= high)).mean() > 0.9
 
@@ -234,3 +241,31 @@ def test_selection_takes_half_of_what_one_query_keeps(count, part):
         part
     )
     assert selection.threshold(workload.laws[selection.counts]) < 45 * count**0.5
+
+
+@pytest.mark.parametrize(("noise", "error"), [("laplace", math.log(20)), ("normal", 1.96)])
+@pytest.mark.parametrize("mean", [0, -0.5, 1, 30])
+def test_the_interval_of_a_ratio_covers_it_19_times_in_20(mean, noise, error):
+    counts, sums = getattr(np.random.default_rng(0), noise)([20, 20 * mean], 1, (4000, 2)).T
+    spans = (
+        ratio((n - error, n, n + error), (x - error, x, x + error), CutMargin())
+        for n, x in zip(counts.tolist(), sums.tolist(), strict=True)
+    )
+    assert 0.94 < np.mean([low <= mean <= high for low, _, high in spans]) < 0.965
+
+
+def test_a_light_tail_gets_less_headroom_and_next_to_no_allowance(seeded_noise):
+    """The noise alone makes the interval 10 caps wide, and with full headroom a cap is 4."""
+    x = np.random.default_rng(0).uniform(0, 2, 2000)
+    _, low, high = rows_of({"x": x}, [release.Sum(name="q", column="x")], LAPLACE, ROWS, 40)
+    assert np.median(high - low) < 38
+    assert ((low <= x.sum()) & (x.sum() <= high)).mean() > 0.85
+
+
+@pytest.mark.parametrize("usual", [-122.4, 0.003])
+def test_close_values_nearly_always_get_a_centre_wherever_they_lie(usual):
+    table = release.Table({"x": [usual] * 2000})
+    workload, exact = read(table, [release.Mean(column="x")], LAPLACE)
+    choice = centres.CentreChoice(BudgetShare("laplace", Fraction(1), ROWS))
+    losses = np.array(choice.losses(exact[workload.statistics[-1]][()]), dtype=float)
+    assert softmax(np.log(centres._PRIOR) - float(choice.choice.rate) * losses)[-1] < 1e-3

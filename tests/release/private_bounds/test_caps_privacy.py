@@ -1,9 +1,10 @@
 """Each step that chooses or checks a cap or a centre moves by no more than it is charged for."""
 
+import copy
 import math
 import random
 from fractions import Fraction
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -16,10 +17,10 @@ from bounding import GAUSSIAN, LAPLACE
 from exact import exact_statistics, opened, workload_of
 from leakbound import release
 from leakbound.release._measure.measurements import BudgetShare
-from leakbound.release._measure.private_bounds import cell_caps, centres
+from leakbound.release._measure.private_bounds import caps, cell_caps, centres
 from leakbound.release._measure.private_bounds.caps import CapChoice
 from leakbound.release._measure.private_bounds.losses import sizes
-from leakbound.release._measure.private_bounds.noise import RealNoise, part_of
+from leakbound.release._measure.private_bounds.noise import RealNoise
 
 PEOPLE = lb.Neighbors.add_remove(unit="person")
 CELLS = [((site,), None) for site in range(4)]
@@ -72,11 +73,12 @@ def test_a_unit_adds_at_most_1_to_each_vector_under_any_caps(is_laplace):
         for _ in range(60):
             caps = [(cell, rng.randrange(-5, 70), rng.randrange(12)) for cell in CELLS]
             (_, cap, rows), counted = caps[0], [(cell, n) for cell, _, n in caps]
+            found = cap - rows % 5
             vectors = [
                 [
                     cell_caps.split_totals(one, counted, [c for _, c, _ in caps], 40),
                     [x for cell, c, n in caps for x in sizes(one.in_cell(cell, n), c)],
-                    choice.tally(one.units_by_level(rows), one.negative_by_level(rows), cap),
+                    choice.tally(one.units_by_level(rows), one.negative_by_level(rows), found, cap),
                 ]
                 for one in (before, after)
             ]
@@ -96,15 +98,15 @@ def test_the_choices_of_all_groups_together_have_the_range_that_is_charged(relat
     share = BudgetShare(
         "laplace", Fraction(epsilon), lb.Neighbors(relation=relation, unit="person")
     )
-    caps, centre = cell_caps.CellCaps(range(-99, 999), share), centres.CentreChoice(share)
-    choices = caps.choice, caps.usual, centre.choice
+    own_caps, centre = cell_caps.CellCaps(range(-99, 999), share), centres.CentreChoice(share)
+    choices = own_caps.choice, own_caps.usual, centre.choice
 
     def logs(own):
         totals = read(own, True)[0]
         cells = [list(totals.in_cell(cell, 4)) for cell in CELLS]
         losses = (
-            [caps.choice.of_levels(units, LEVELS) for units in cells],
-            [caps.usual.of_levels([unit for units in cells for unit in units], LEVELS)],
+            [own_caps.choice.of_levels(units, LEVELS) for units in cells],
+            [own_caps.usual.of_levels([unit for units in cells for unit in units], LEVELS)],
             [centre.losses(totals)],
         )
         return [
@@ -120,8 +122,8 @@ def test_the_choices_of_all_groups_together_have_the_range_that_is_charged(relat
 
 
 def test_an_empty_group_draws_its_level_as_one_of_next_to_no_weight_does(seeded_noise):
-    caps = cell_caps.CellCaps(range(-999, 999), BudgetShare("laplace", Fraction(1), PEOPLE))
-    both = caps._drawn([[], [(0, 1, 1)]] * 2000, 0)
+    own_caps = cell_caps.CellCaps(range(-999, 999), BudgetShare("laplace", Fraction(1), PEOPLE))
+    both = own_caps._drawn([[], [(0, 1, 1)]] * 2000, 0)
     drawn = both[::2], both[1::2]
     counts = [np.bincount(np.sign(own) + 1, minlength=3) for own in drawn]
     assert stats.chi2_contingency(counts).pvalue > 1e-3
@@ -131,13 +133,74 @@ def test_an_empty_group_draws_its_level_as_one_of_next_to_no_weight_does(seeded_
 @pytest.mark.parametrize("relation", ["add_remove", "replace"])
 def test_the_rounds_of_a_centre_and_its_sum_cost_no_more_than_a_plain_sum(family, relation):
     share = BudgetShare(family, Fraction(1, 3), lb.Neighbors(relation=relation))
-    plain, centred = (
-        RealNoise.on_vectors(part_of(share, part), signed=True, cells=math.inf)
-        for part in (1, centres.LEFT)
-    )
+    plain, own = RealNoise.on_vectors(share, signed=True, cells=math.inf), centres.Rounds(share)
 
     def cost(noise):
         return noise.l1 / noise.scale if noise.is_laplace else (noise.l2 / noise.scale) ** 2
 
-    rounds = centres._ROUNDS * sum(map(cost, centres.noise_of_rounds(share)))
-    assert 0.95 * cost(plain) < rounds + cost(centred) < cost(plain)
+    rounds = centres._ROUNDS * sum(map(cost, own.noises))
+    assert 0.95 * cost(plain) < rounds + cost(own.answer) < cost(plain)
+
+
+@pytest.mark.parametrize(
+    ("kind", "relation", "new"),
+    [
+        (release.Mean, "replace", [(0, 1e9), (1, -1e9)]),
+        *(
+            pytest.param(kind, relation, new, marks=pytest.mark.slow)
+            for kind in (release.Mean, release.Sum)
+            for relation in ("add_remove", "replace")
+            for new in ([(0, 2001.0)], [(0, -3e4), *[(1, 2100.0)] * 50])
+        ),
+    ],
+)
+def test_the_steps_that_are_run_add_up_to_the_cost(kind, relation, new, monkeypatch, seeded_noise):
+    """Each is priced from what its sampler is given on two neighbors, with the same outputs."""
+    neighbors, epsilon, logs = lb.Neighbors(relation=relation, unit="person"), 30, [[], []]
+    rows = [(n, n % 2, 2000.0 + n % 9) for n in range(300) for _ in range(1 + n % 3)]
+
+    def logged(name, function):
+        def call(*given):
+            log, at = logs[side], len(logs[side])
+            log.append((name, given, logs[0][at][2] if side else function(*given)))
+            return copy.copy(log[-1][2])
+
+        return call
+
+    monkeypatch.setattr(RealNoise, "draw", logged("noise", RealNoise.draw))
+    monkeypatch.setattr(caps, "first_below", logged("search", caps.first_below))
+    monkeypatch.setattr(cell_caps, "choose_in_runs", logged("level", cell_caps.choose_in_runs))
+    for side, own in enumerate(([(1, 1e5)] if relation == "replace" else [], new)):  # noqa: B007
+        data = pd.DataFrame(rows + [(-1, *row) for row in own], columns=["person", "g", "x"])
+        table, query = release.Table(data, neighbors=neighbors), kind(column="x", by={"g": [0, 1]})
+        workload = workload_of(table, [query], lb.PureDP(epsilon=epsilon))
+        with opened(table, workload.columns) as backend:
+            scan = partial(exact_statistics, backend, columns=workload.columns)
+            *_, sums = workload.add_noise(scan(workload.statistics), {}, scan).measured.values()
+        assert bool(sums.outcome.centre) == (kind is release.Mean)
+
+    spent = 0
+    for (name, first, _), (_, second, _) in zip(*logs, strict=True):
+        if name == "noise":
+            spent += moved(first[1], second[1], 1) / first[0].scale
+        elif name == "search":
+            moves = np.subtract(second[0], first[0])
+            spent += (max(moves.max(), 0) - min(moves.min(), 0)) * sum(1 / x for x in first[2])
+        else:
+            assert first[0] == second[0]
+            spent += np.ptp(np.subtract(second[1], first[1])) * float(first[2])
+    assert 0.2 * epsilon < spent <= epsilon
+
+
+def test_a_cost_too_small_for_the_rounds_of_a_centre_is_refused_before_the_charge():
+    """Their noise is the largest of a single mean's."""
+    table = release.Table({"x": [2000.0]})
+    query, refused = release.Mean(column="x"), 0
+    for epsilon in np.geomspace(1e-13, 1e-8, 30):
+        try:
+            (_, law) = workload_of(table, [query], lb.PureDP(epsilon=epsilon)).laws.values()
+        except lb.LeakboundError:
+            refused += 1
+            continue
+        centres.Rounds(BudgetShare("laplace", 1 / Fraction(law.noise.scale), PEOPLE))
+    assert 0 < refused < 30

@@ -204,7 +204,7 @@ def test_a_dry_run_gives_the_error_in_caps():
     table = release.Table("unread", neighbors=PEOPLE)
     answer = table.dry_run([release.Sum(name="q", column="x")], cost=LAPLACE).queries["q"]
     assert (answer.bounds, answer.noise[0].error) == ((), None)
-    assert f"will be {math.log(20) / 0.6:.3g} times the cap" in answer.notes[-1]
+    assert f"will be {math.log(20) / (1 - 3 / 10 - 1 / 9):.3g} times the cap" in answer.notes[-1]
 
 
 def test_a_histogram_chooses_round_edges(publish):

@@ -1,8 +1,10 @@
 """Quantiles, variances, histograms and copies with no `clip`: their values, and their privacy."""
 
+import gc
 import json
 import math
 import random
+import tracemalloc
 from collections import Counter
 from fractions import Fraction
 from itertools import accumulate
@@ -14,7 +16,7 @@ import pytest
 from scipy import stats
 
 import leakbound as lb
-from bounding import LAPLACE, read
+from bounding import LAPLACE, read, read_for
 from leakbound import release
 from leakbound.release._measure import quantiles
 from leakbound.release._measure.measurements import BudgetShare
@@ -193,6 +195,21 @@ def test_a_copy_has_a_tail_only_where_its_column_has_one(sign, publish):
     assert np.mean(rows["x"]) == pytest.approx(data["x"].mean(), rel=0.08)
     assert set(rows["flag"]) == {0, sign}
     answer.synthetic.require_whole()
+
+
+@SLOW
+def test_little_is_kept_for_each_value_on_the_finer_grids():
+    """Nearly each has a cell of its own on all four."""
+    table, query = release.Table({"x": sample("lognormal", 5000)}), release.Quantiles(column="x")
+    workload, _ = read(table, [query], LAPLACE)
+    tracemalloc.start()
+    try:
+        exact = read_for(workload, table)
+        gc.collect()
+        kept, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert kept / 5000 < 250 * len(exact)
 
 
 # Privacy, by brute force.

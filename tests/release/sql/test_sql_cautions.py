@@ -5,7 +5,8 @@ import pytest
 
 import leakbound as lb
 from leakbound import release
-from leakbound.release._queries.adaptive import ratios
+from leakbound.release._measure.private_bounds.noise import CutMargin
+from leakbound.release._queries.adaptive import ratio
 from sql_cases.shop import CUSTOMERS
 
 COST = lb.PureDP(epsilon=1)
@@ -43,5 +44,5 @@ def test_a_quantile_has_the_caution_of_its_own_row(ask):
 @pytest.mark.parametrize("count", [-300, 0, 2])
 def test_a_count_that_is_lost_in_its_noise_does_not_blow_up_a_mean(count):
     """Values of about 10, so that the sum's noise is 10 times the count's."""
-    counts, sums = [(count - 1000, count, count + 1000)], [(-5000, 5000, 15000)]
-    assert list(ratios(iter(counts), iter(sums))) == [(-float("inf"), 10, float("inf"))]
+    counted, summed = (count - 1000, count, count + 1000), (-5000, 5000, 15000)
+    assert ratio(counted, summed, CutMargin()) == (-float("inf"), 10, float("inf"))

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from datetime import date, datetime, timedelta
 
 import leakbound as lb
+from bounding import as_totals
 from exact import SALT, salted
 from leakbound._data.cells import CLEAN
 from leakbound.release._database import prepare_sql
@@ -199,10 +200,10 @@ def assert_within_sensitivity(first, second, replace=False):
 def _compared(statistic, first, second, replace):
     times = 1 + replace
     if isinstance(statistic, Capped):
-        most = times * WHOLE_CAP
+        most, totals = times * WHOLE_CAP, (as_totals(first[()]), as_totals(second[()]))
         for cap in (-8, 0, 9, 300):
             l1 = most if statistic.norm == 1 else math.inf
-            yield first[()].under(cap, 4), second[()].under(cap, 4), l1, most**2
+            yield *(own.under(cap, 4) for own in totals), l1, most**2
     elif isinstance(statistic, DistinctPairs) and not statistic.is_bounded:
         for most in (1, 3):
             yield first[()].under(most), second[()].under(most), times * most, (times * most) ** 2

@@ -36,9 +36,12 @@ from leakbound.release._statistics.capped import (
     PARTS,
     WHOLE_UNIT,
     Capped,
+    GridCounts,
     LevelTotals,
+    LevelUnits,
     level_of,
 )
+from leakbound.release._statistics.quantization import Grid, Points
 from leakbound.release._statistics.scope import UNBOUNDED
 
 MOST_IN_A_PASS = 32
@@ -86,15 +89,17 @@ class CappingPass:
         kept = self._kept(self._pass.rows(totals, name))
         return first, self._by_level(self._as_integers(self._levels.added_to(kept)))
 
-    def read(self, rows: Sequence[tuple[Any, ...]]) -> Iterator[tuple[Capped, LevelTotals]]:
-        found, width = [LevelTotals() for _ in self._wanted], len(self._keys)
-        for *cell, number, level, of_count, _, total, units, weight in rows:
+    def read(self, rows: Sequence[tuple[Any, ...]]) -> Iterator[tuple[Capped, LevelUnits]]:
+        kind = GridCounts if isinstance(self._bins, Grid | Points) else LevelTotals
+        found, width = [kind() for _ in self._wanted], len(self._keys)
+        for row in rows:
+            number, level, of_count, _, total, units, weight = row[-7:]
             levels, place = found[number], (level, of_count)
             levels.units[place] += units
             # A cell to which nothing is added must look like one that has no rows.
             if total:
-                at = cell[width] if self._bins else None
-                levels.add((tuple(cell[:width]), at), place, int(total), int(weight))
+                at = row[width] if self._bins else None
+                levels.add((tuple(row[:width]), at), place, int(total), int(weight))
         return zip(self._wanted, found, strict=True)
 
     def _totals(self) -> exp.Select:

@@ -13,7 +13,7 @@ from leakbound._numerics.rounding import Floats
 from leakbound.release._measure.linear.weights import Weights
 from leakbound.release._measure.matrix_mechanism import LinearMeasurement, answer_errors
 from leakbound.release._measure.measurements import SIGNIFICANCE, BudgetShare, Law, Measurement
-from leakbound.release._measure.private_bounds.caps import CapTail, levels_of
+from leakbound.release._measure.private_bounds.caps import levels_of
 from leakbound.release._measure.private_bounds.losses import (
     CellCap,
     CellTally,
@@ -29,6 +29,7 @@ from leakbound.release._measure.private_bounds.noise import (
     Settled,
     part_of,
 )
+from leakbound.release._measure.private_bounds.tails import CapTail
 from leakbound.release._measure.private_bounds.totals import CapMeasurement
 from leakbound.release._statistics.capped import WHOLE_CAP, Capped, LevelTotals, norm_at
 from leakbound.release._statistics.scope import Group

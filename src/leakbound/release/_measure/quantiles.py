@@ -151,7 +151,7 @@ class ExponentialMechanism(Law):
 
     def scale_at(self, at: int) -> float:
         """Of the level at this place, in rows."""
-        return float(1 / self._rates[at])
+        return self._rates[at].denominator / self._rates[at].numerator
 
     def error(self, significance: float = SIGNIFICANCE) -> float:
         """In rows. It holds for all levels at once, and so still after they are sorted."""

@@ -61,23 +61,34 @@ def capped_means(
         # A unit over its cap adds nearly all of it, so a small sum shows that few are.
         is_small = max(-total[0], total[2]) / cap < _MOSTLY * count[0] / rows
         own = replace(loss, verdict="within") if is_small and loss.verdict == "unseen" else loss
-        ((low, value, high),) = ratios([count], [widened(total, own)])
+        low, value, high = ratio(count, total, own)
         size = max(abs(value) / 2, cap / rows / 8) if reach is None else reach
         shift = size * of_count.above / (max(count[1], 1) + of_count.above)
-        yield low - shift, value, high + shift
+        # That shift is as likely either way, whatever the noise is.
+        yield value - math.hypot(value - low, shift), value, value + math.hypot(high - value, shift)
 
 
 def _losses(settled: Settled) -> Sequence[CutMargin]:
     return settled.losses or [CutMargin()] * len(settled.values)
 
 
-def ratios(counts: Iterable[Span], sums: Iterable[Span]) -> Iterator[Span]:
-    """The extremes of sum over count, each within its interval."""
-    for (fewest, count, most), (low, total, high) in zip(counts, sums, strict=True):
-        # A count that is lost in its noise may be near 0, and would blow up the sum's noise.
-        estimate = total / max(count, (count - fewest) / 2, 1)
-        if fewest <= 0:
-            yield -math.inf, estimate, math.inf
-        else:
-            ends = low / most, low / fewest, high / most, high / fewest, estimate
-            yield min(ends), estimate, max(ends)
+def ratio(counted: Span, summed: Span, loss: CutMargin) -> Span:
+    """Fieller's interval, at the confidence of the two that are given, whose noise is independent.
+
+    It has each m for which sum - m count is within the root of the sum of its squared errors.
+    """
+    (fewest, count, _), total, error = counted, summed[1], summed[2] - summed[1]
+    # A count that is lost in its noise may be near 0, and would blow up the sum's noise.
+    estimate = total / max(count, (count - fewest) / 2, 1)
+    if fewest <= 0:
+        return -math.inf, estimate, math.inf
+    doubt = 1 - fewest / count
+    room = fewest / count * (1 + doubt)
+
+    def end(total: float, side: int) -> float:
+        if math.isinf(total):
+            return total
+        return (total + side * math.hypot(total * doubt, error * math.sqrt(room))) / (count * room)
+
+    low, _, high = widened((total, total, total), loss)
+    return min(end(low, -1), estimate), estimate, max(end(high, 1), estimate)

@@ -13,7 +13,7 @@ from leakbound._core.errors import BadValue
 from leakbound._data.columns import KEY_MARKS, Column
 from leakbound._data.values import MOST_CELLS
 from leakbound.release._measure.measurements import Measurement
-from leakbound.release._measure.private_bounds.ranges import ChosenBins, Ranged
+from leakbound.release._measure.private_bounds.bins import ChosenBins, Ranged
 from leakbound.release._measure.private_bounds.totals import CappedTotal, CappedValues
 from leakbound.release._queries.base import ClippedQuery, Labels, Measured, Part, Query
 from leakbound.release._results.answer import Row

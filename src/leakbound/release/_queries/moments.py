@@ -115,9 +115,7 @@ class Mean(ClippedQuery, kind="mean"):
     def _answer(self, groups: Sequence[Labels], measured: Sequence[Measured]) -> Iterator[Row]:
         (least, most), centre = self._clip() or (-math.inf, math.inf), _middle(self._clip())
         centre += measured[1].outcome.centre if measured[1].outcome else 0.0
-        for keys, span in zip(
-            groups, _averages(measured[0], measured[1], SIGNIFICANCE / 2), strict=True
-        ):
+        for keys, span in zip(groups, _averages(measured[0], measured[1], 1), strict=True):
             low, value, high = (min(max(centre + end, least), most) for end in span)
             yield Row(keys=keys, value=value, low=low, high=high)
 
@@ -166,7 +164,7 @@ class Variance(ClippedQuery, kind="variance"):
         counts, sums, squares = measured
         offset = squares.statistic.fixed.offset if isinstance(squares.statistic, Total) else 0.0
         half = (self.clip[1] - self.clip[0]) / 2
-        both = [_averages(counts, part, SIGNIFICANCE / 3) for part in (sums, squares)]
+        both = [_averages(counts, part, 2) for part in (sums, squares)]
         for keys, first, second in zip(groups, *both, strict=True):
             below, mean, above = (min(max(end, -half), half) for end in first)
             means = max(-below, above), mean, max(below, -above, 0)
@@ -190,9 +188,10 @@ def _sharing(*parts: Part) -> list[Part]:
     return [replace(part, share=Fraction(1, leaking or 1)) for part in parts]
 
 
-def _averages(counts: Measured, sums: Measured, significance: float) -> Iterator[Span]:
-    """The extremes of sum over count, each within its interval, and of the rounding to steps."""
+def _averages(counts: Measured, sums: Measured, ratios: int) -> Iterator[Span]:
+    """Sum over count. The intervals of so many `ratios` with this count hold together."""
     if sums.outcome:
+        significance = SIGNIFICANCE / ratios
         assert isinstance(sums.statistic, Capped)
         reach = sums.statistic.largest / 2 if sums.statistic.clip else None
         if counts.outcome:
@@ -201,8 +200,13 @@ def _averages(counts: Measured, sums: Measured, significance: float) -> Iterator
         else:
             most = counts.statistic.scope.reach * counts.statistic.max_rows
             own, counted = Settled("", counts.law, most, counts.values), counts.spans(significance)
+            # An error in whole numbers is rounded down, which a sum with other noise would show.
+            slack = 0.5 if counts.law.scale else 0
+            counted = ((low - slack, n, high + slack) for low, n, high in counted)
         yield from capped_means(own, counted, sums.outcome.statistics[0], significance, reach)
         return
+    # These are the extremes of sum over count, each within its interval.
+    significance = SIGNIFICANCE / (ratios + 1)
     # The rows' rounding is allowed for after the division, where their number does not matter.
     rounding = sums.statistic.row_error
     # With the two over one denominator, each end is one correctly rounded quotient of integers.

@@ -14,7 +14,7 @@ from leakbound.release._graphical.junction_tree import JunctionTree
 from leakbound.release._graphical.tables import Columns, cells_of
 from leakbound.release._measure.measurements import Measurement
 from leakbound.release._measure.partition_selection import unit_counts
-from leakbound.release._measure.private_bounds.ranges import Ranged
+from leakbound.release._measure.private_bounds.bins import Ranged
 from leakbound.release._measure.synthesis import SynthesisMeasurement
 from leakbound.release._queries.base import Part, Query
 from leakbound.release._statistics.capped import Capped

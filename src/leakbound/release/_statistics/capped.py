@@ -6,6 +6,7 @@ The total under any cap of the same grid then follows, with no second scan.
 """
 
 import math
+from abc import ABC, abstractmethod
 from bisect import insort
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
@@ -85,10 +86,25 @@ class Capped(Statistic):
 
 
 @dataclass
-class LevelTotals:
+class LevelUnits(ABC):
     """The exact value of a `Capped`."""
 
     units: Counter[Place] = field(default_factory=Counter)
+
+    @abstractmethod
+    def add(self, cell: Cell, place: Place, total: int, weight: int) -> None: ...
+
+    def units_by_level(self, count_cap: int = 0) -> Counter[int]:
+        found: Counter[int] = Counter()
+        for place, units in self.units.items():
+            found[_level(place, count_cap)] += units
+        return found
+
+
+@dataclass
+class LevelTotals(LevelUnits):
+    """For cells that are groups, or bins with edges."""
+
     totals: dict[Cell, dict[Place, int]] = field(default_factory=lambda: defaultdict(dict))
     sizes: dict[Cell, list[tuple[Place, int, int]]] = field(
         default_factory=lambda: defaultdict(list)
@@ -98,12 +114,6 @@ class LevelTotals:
     def add(self, cell: Cell, place: Place, total: int, weight: int) -> None:
         self.totals[cell][place] = self.totals[cell].get(place, 0) + total
         insort(self.sizes[cell], (place, total, weight))
-
-    def units_by_level(self, count_cap: int = 0) -> Counter[int]:
-        found: Counter[int] = Counter()
-        for place, units in self.units.items():
-            found[_level(place, count_cap)] += units
-        return found
 
     def negative_by_level(self, count_cap: int = 0) -> dict[int, Fraction]:
         """The part of those units' weight that is in cells from which they subtract."""
@@ -136,11 +146,31 @@ class LevelTotals:
         totals = self.under(cap, count_cap).items()
         return {group: Fraction(total, WHOLE_CAP) for (group, _), total in totals}
 
+
+@dataclass
+class GridCounts(LevelUnits):
+    """For the points of a grid. Nearly every row may have its own, so little is kept of each."""
+
+    counts: dict[tuple[Group, Place], dict[int, int]] = field(
+        default_factory=lambda: defaultdict(dict)
+    )
+    """By the index of the point."""
+
+    def add(self, cell: Cell, place: Place, total: int, weight: int) -> None:
+        group, at = cell
+        assert at is not None
+        own = self.counts[group, place]
+        own[at] = own.get(at, 0) + total
+
     def by_bin(self, cap: int) -> Mapping[Group, dict[int, int]]:
+        """The counts, to which each unit adds at most `WHOLE_CAP` in all."""
         found: dict[Group, dict[int, int]] = defaultdict(dict)
-        for (group, at), total in self.under(cap).items():
-            if at is not None:
-                found[group][at] = total
+        for (group, (level, _)), counts in self.counts.items():
+            own, weight = found[group], _weight(cap - level)
+            # Most points have equal counts, which can share one large integer.
+            scaled = {total: total * weight for total in set(counts.values())}
+            for at, total in counts.items():
+                own[at] = own[at] + scaled[total] if at in own else scaled[total]
         return found
 
 

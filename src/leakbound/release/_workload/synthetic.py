@@ -8,7 +8,7 @@ from typing import Any
 
 from leakbound._data.grammar import EPOCH
 from leakbound.release._measure.measurements import SIGNIFICANCE, Law, Measurement
-from leakbound.release._measure.private_bounds.ranges import ChosenDomain
+from leakbound.release._measure.private_bounds.bins import ChosenDomain
 from leakbound.release._measure.synthesis import (
     CHOICE,
     PARTS,

@@ -48,7 +48,6 @@ from leakbound.release._measure.private_bounds.totals import (
 from leakbound.release._measure.synthesis import SynthesisLaw, SynthesisMeasurement
 from leakbound.release._queries.base import Measured, Part, Query
 from leakbound.release._regression.scan import RegressionRows
-from leakbound.release._statistics.quantization import Grid, Points
 from leakbound.release._statistics.scope import Group, Scope
 from leakbound.release._statistics.statistics import Bins, Exact, ModelRecords, Removed, Statistic
 from leakbound.release._synthetic.statistic import Marginals
@@ -159,30 +158,6 @@ class Workload:
             or (isinstance(one, RegressionRows) and is_remote)
             for one in self.statistics
         )
-
-    @property
-    def size_checks(self) -> list[Statistic]:
-        """For each pass of totals over every unit, the number of units, which it can add up too."""
-        totals = (
-            one for one in self.statistics if not isinstance(one, Bins | ModelRecords | Removed)
-        )
-        return list({Statistic(one.scope, 1) for one in totals if one.scope.has_every_unit})
-
-    def sizes_seen(self, exact: Exact) -> set[int]:
-        """The number of units in each pass whose guarantee rests on the declared number.
-
-        That is so for exact counts and the sums beside them, for smooth sensitivity, and for a
-        model that needs every row. The statistics must include `size_checks`.
-        """
-        sizes = {exact[one][()] for one in self.size_checks}
-        for one in self.statistics:
-            if isinstance(one, ModelRecords) and one.complete:
-                sizes.add(len(exact[one][()]))
-            elif isinstance(one, Bins) and isinstance(one.bins, Grid | Points):
-                has_value = one.value and one.value.default is not None
-                if one.scope.has_every_unit and one.max_rows == 1 and has_value:
-                    sizes.add(sum(exact[one].get((), {}).values()))
-        return sizes
 
     @cached_property
     def columns(self) -> list[Column]:

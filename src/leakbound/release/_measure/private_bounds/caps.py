@@ -1,8 +1,9 @@
 """Choose a cap on each privacy unit's whole contribution, by the sparse vector technique."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fractions import Fraction
 from itertools import accumulate
 
@@ -15,6 +16,14 @@ from leakbound._numerics.bounds import enclose
 from leakbound._privacy_loss.pairs.integer import LARGEST_INTEGER_SCALE
 from leakbound.release._measure.measurements import BudgetShare
 from leakbound.release._measure.private_bounds.noise import RealNoise, epsilon_of, part_of
+from leakbound.release._measure.private_bounds.tails import (
+    NEAR,
+    SAFETY,
+    CapTail,
+    pareto_excess,
+    pareto_index,
+    steepening_index,
+)
 from leakbound.release._statistics.capped import LEVELS_IN_OCTAVE, Capped, Norm, level_of, norm_at
 from leakbound.release._statistics.chosen import ChosenBound
 from leakbound.release._statistics.scope import UNBOUNDED
@@ -27,13 +36,11 @@ _LEAST_THRESHOLD = 8
 """Over epsilon. Only about one search in 100 has more noise than that on its threshold."""
 _TAIL_INDEX = 3
 """Of the Pareto tail that the headroom is made for."""
-NEAR = 3 * LEVELS_IN_OCTAVE
-"""The levels under a cap whose units show what its tail is like."""
-_LEAST_INDEX, _SAFETY = 1.5, 1.5
-"""The heaviest Pareto tail that an interval allows for, and a factor on its expected excess."""
+_LIGHT_INDEX = 5.5
+"""A tail that falls at least so fast gets half of that headroom."""
 _PARTS = {
     (True, False): (Fraction(1, 5), Fraction(1, 20)),
-    (True, True): (Fraction(3, 10), Fraction(1, 10)),
+    (True, True): (Fraction(3, 10), Fraction(1, 9)),
     (False, False): (Fraction(1, 8), Fraction(1, 32)),
     (False, True): (Fraction(1, 4), Fraction(1, 12)),
 }
@@ -57,22 +64,6 @@ class Search:
 
     def first(self, counts: Sequence[int], threshold: float = 0) -> int:
         return first_below(counts, math.floor(max(threshold, self.least_threshold)), self.scales)
-
-
-@dataclass(frozen=True)
-class CapTail:
-    """What is known of the units around a cap, from the search and the tally alone."""
-
-    excess: float = 0.0
-    """A generous estimate of how far they are over it in all, in caps."""
-    near: float = 1.0
-    """About how many are over it or `NEAR` it."""
-    signs: frozenset[int] = frozenset()
-    """Those that they are seen to have."""
-    seen: float = 0.0
-    """The like of `excess` as the tally has it, if that is clear of its noise."""
-    is_far: bool = False
-    """Whether many are seen to be further over it than the tally reaches."""
 
 
 class CapChoice:
@@ -117,7 +108,7 @@ class CapChoice:
         _, cap = self._searched(units, noise)
         within = sum(count for level, count in units.items() if level <= cap)
         *kept, close, distant = self._tally.draw([Fraction(within), *self._over(units, cap)])
-        return cap, [self._bound(cap, kept, close, distant, label, norm)]
+        return cap, [self._bound(cap, kept, [close], distant, label, norm)]
 
     def choose_with_tail(
         self,
@@ -135,32 +126,53 @@ class CapChoice:
         if len(self.levels) == 1:
             return self.levels[0], [], CapTail()
         found, cap = self._searched(units, noise, top)
-        *kept, close, distant = self._tally.draw(self.tally(units, negative, cap))
-        bound = self._bound(cap, kept, close, distant, label, norm)
+        *kept, upper, close, distant = self._tally.draw(self.tally(units, negative, found, cap))
         if cap == self.levels[-1]:
-            return cap, [bound], CapTail()
+            return cap, [self._bound(cap, kept, [close], distant, label, norm)], CapTail()
+        (_, second, *signed), cut, deviation = kept, [close], self._tally.deviation
         # The search stops with about this many units over its level.
         over = max(noise, self._search.least_threshold) + self._search.scales[1]
-        near = max(sum(kept[1:]) + close + distant, over)
-        excess = pareto_excess(over, pareto_index(over, near, NEAR - cap + found), cap - found)
+        near = max(sum(kept[1:]) + upper + close + distant, over)
+        index = pareto_index(over, near, NEAR - cap + found)
+        # Any hint of units over the cap speaks against a light tail.
+        if close + distant < deviation / 2:
+            first = sum(signed) + over * norm_at(found - _halfway(found, cap)) ** _TAIL_INDEX
+            levels = NEAR - LEVELS_IN_OCTAVE - cap + found
+            index = max(index, steepening_index(over, first - deviation, first + second, levels))
+            is_light = index >= _LIGHT_INDEX and upper + close + distant < 2 * deviation
+            if is_light and _halfway(found, cap) < cap:
+                cap, cut = _halfway(found, cap), [upper, close]
+        bound = self._bound(cap, kept, cut, distant, label, norm)
         error = self._tally.error(1e-2)
         # Only with a `bias_weight` is the tally precise enough to say less.
-        excess = min(excess, 2 * _SAFETY * (max(distant, 0) + error) * self._reach)
-        signs = frozenset(sign for sign, n in zip((1, -1), kept[1:], strict=False) if n > error)
-        seen = _SAFETY * distant * self._reach if distant > error else 0.0
+        most = 2 * SAFETY * (max(distant, 0) + error) * self._reach
+        excess = min(pareto_excess(over, index, cap - found), most)
+        least = min(error, max(*signed, 2 * deviation) / 2)
+        signs = frozenset(sign for sign, n in zip((1, -1), signed, strict=False) if n > least)
+        seen = SAFETY * distant * self._reach if distant > error else 0.0
         return cap, [bound], CapTail(excess, near, signs, seen, is_far=distant > max(error, close))
 
     def tally(
-        self, units: Mapping[int, int], negative: Mapping[int, Fraction] | None, cap: int
+        self,
+        units: Mapping[int, int],
+        negative: Mapping[int, Fraction] | None,
+        found: int,
+        cap: int,
     ) -> list[Fraction]:
-        """Far under the cap, near it by sign, and over it. Each unit has a weight of 1 in all."""
-        levels = range(cap - NEAR + 1, cap + 1)
-        under = Fraction(sum(count for level, count in units.items() if level < levels[0]))
-        near = [Fraction(sum(units.get(level, 0) for level in levels))]
+        """Each unit has a weight of 1 in all: in one of four bands under the cap, or over it.
+
+        The third band starts an octave under the level that was `found`, and is split by sign.
+        """
+        ends = cap - NEAR, found - LEVELS_IN_OCTAVE, _halfway(found, cap), cap
+        bands = [Fraction(0)] * (len(ends) + 1)
+        for level, count in units.items():
+            bands[bisect_left(ends, level)] += count
+        under, second, first, upper, _ = bands
+        signed = [first]
         if negative is not None:
-            part = Fraction(sum(negative.get(level, 0) for level in levels))
-            near = [near[0] - part, part]
-        return [under, *near, *self._over(units, cap)]
+            part = Fraction(sum(n for level, n in negative.items() if ends[1] < level <= ends[2]))
+            signed = [first - part, part]
+        return [under, second, *signed, upper, *self._over(units, cap)]
 
     def _searched(
         self, units: Mapping[int, int], noise: float, top: int | None = None
@@ -187,35 +199,33 @@ class CapChoice:
         return close, distant
 
     def _bound(
-        self, cap: int, kept: Sequence[float], close: float, distant: float, label: str, norm: Norm
+        self,
+        cap: int,
+        kept: Sequence[float],
+        close: Sequence[float],
+        distant: float,
+        label: str,
+        norm: Norm,
     ) -> ChosenBound:
         error, most = self._tally.error(), self._reach * norm_at(cap)
-        is_within = is_mostly_within(sum(kept), close + distant, self._tally, len(kept))
+        cut = sum(close) + distant
+        is_within = is_mostly_within(sum(kept), cut, self._tally, len(kept))
         # With so little noise that no unit can be over the cap, even an empty total is right.
-        is_uncut = abs(close + distant) + 3 * error < 1
+        is_uncut = abs(cut) + 3 * error < 1
         return ChosenBound(
             statistic=label,
             kind=f"L{norm} cap",
             high=norm_at(cap),
-            cut=max(round(close + distant), 0),
-            cut_error=math.ceil(error * math.sqrt(2)),
+            cut=max(round(cut), 0),
+            cut_error=math.ceil(error * math.sqrt(len(close) + 1)),
             excess=max(distant, 0) * most,
             excess_error=error * most,
             reliable=cap == self.levels[-1] or is_within or is_uncut,
         )
 
 
-def pareto_index(over: float, near: float, levels: int) -> float:
-    """From the units over one level, and over another that is this many lower.
-
-    Too few lie beyond a cap to be measured, so their tail is continued from under it.
-    """
-    return max(math.log(max(near / over, 1)) / math.log(norm_at(levels)), _LEAST_INDEX)
-
-
-def pareto_excess(over: float, index: float, headroom: int) -> float:
-    """In caps, where this many units are over a level that is `headroom` under the cap."""
-    return float(_SAFETY * over * norm_at(-headroom) ** index / (index - 1))
+def _halfway(found: int, cap: int) -> int:
+    return (found + cap + 1) // 2
 
 
 def is_mostly_within(within: float, outside: float, noise: RealNoise, terms: int = 1) -> bool:

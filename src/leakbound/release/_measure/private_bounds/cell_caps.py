@@ -20,14 +20,14 @@ from leakbound._noise import uniform
 from leakbound._noise.selection import choose_in_runs
 from leakbound._noise.uniform import Integers
 from leakbound.release._measure.measurements import BudgetShare
-from leakbound.release._measure.private_bounds.caps import (
+from leakbound.release._measure.private_bounds.losses import CellCap, CellTally, Units, judged
+from leakbound.release._measure.private_bounds.noise import RealNoise, epsilon_of, part_of
+from leakbound.release._measure.private_bounds.tails import (
     NEAR,
     CapTail,
     pareto_excess,
     pareto_index,
 )
-from leakbound.release._measure.private_bounds.losses import CellCap, CellTally, Units, judged
-from leakbound.release._measure.private_bounds.noise import RealNoise, epsilon_of, part_of
 from leakbound.release._statistics.capped import (
     LEVELS_IN_OCTAVE,
     WHOLE_CAP,

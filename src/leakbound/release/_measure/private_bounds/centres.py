@@ -4,6 +4,7 @@ The first scan shows whether they do. Only then is the table read again: twice t
 centre, as in Biswas et al. (2020), "CoinPress", and once for the sums about it.
 """
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -27,7 +28,7 @@ from leakbound.release._statistics.statistics import Exact, Statistic
 Scan = Callable[[Sequence[Statistic]], Exact]
 """Reads the table again."""
 
-LEFT = Fraction(13, 20)
+_LEFT = Fraction(13, 20)
 """Of the answer's part of the cost, once the rounds have had theirs."""
 _ROUNDS, _IN_A_DRAW = 2, Fraction(1, 12)
 _WIDTH = 6
@@ -42,13 +43,16 @@ _PRIOR = [
     2**15,
 ]
 """Most such values are from 1 to 1e13. The last choice is to have no centre."""
+_ENOUGH = 36
+"""Over epsilon. So many units outweigh that last choice by 2,000 to 1, in any window."""
 
 
 class CentreChoice:
     def __init__(self, share: BudgetShare) -> None:
         """It takes what it needs of the share, and leaves the `rest`."""
         part = Fraction(1, 10) if share.family == "laplace" else Fraction(1, 32)
-        self.choice, self.rest = LevelChoice(part_of(share, part)), part_of(share, 1 - part)
+        self.choice = LevelChoice(part_of(share, part), _ENOUGH)
+        self.rest = part_of(share, 1 - part)
 
     def window(self, levels: LevelTotals) -> tuple[float, float] | None:
         """A range that has nearly every unit's mean, if there is one of so few levels."""
@@ -71,12 +75,6 @@ class CentreChoice:
         return [*self.choice.losses(~is_in, is_in * FIT, sizes), 0]
 
 
-def noise_of_rounds(answer: BudgetShare) -> list[RealNoise]:
-    """On the count and on the sum."""
-    own = part_of(answer, _IN_A_DRAW)
-    return [RealNoise.on_vectors(own, signed=signed, cells=1) for signed in (False, True)]
-
-
 def pooled(sums: Capped, window: tuple[float, float], scan: Scan) -> list[Fraction]:
     """Over all cells, the units' weights, and those times their means' offsets in the window.
 
@@ -92,18 +90,26 @@ def pooled(sums: Capped, window: tuple[float, float], scan: Scan) -> list[Fracti
     ]
 
 
-def centre_in(window: tuple[float, float], sums: Capped, answer: BudgetShare, scan: Scan) -> float:
-    """Each round takes the mean of the values as clipped to the interval of the last one's."""
-    noises, size = noise_of_rounds(answer), max(map(abs, window))
-    for _ in range(_ROUNDS):
-        low, high = window
-        centre = low / 2 + high / 2
-        half = max(high - centre, centre - low)
-        exact = pooled(sums, window, scan)
-        (count,), (total,) = (noise.draw([x]) for noise, x in zip(noises, exact, strict=True))
-        step = norm_at(level_of(half)) / max(count, 1)
-        centre = min(max(centre + step * total, low), high)
-        half = min(max(2 * step * noises[1].error(), size * 2**-24), half)
-        window = centre - half, centre + half
-    # Values that all equal their centre would leave no units from which to choose a cap.
-    return centre + size * 2**-30
+class Rounds:
+    def __init__(self, share: BudgetShare) -> None:
+        """All their noise is made ready here, since a refusal must come before the charge."""
+        own = part_of(share, _IN_A_DRAW)
+        self.noises = [RealNoise.on_vectors(own, signed=x, cells=1) for x in (False, True)]
+        """On a round's count and on its sum."""
+        self.answer = RealNoise.on_vectors(part_of(share, _LEFT), signed=True, cells=math.inf)
+
+    def centre_in(self, window: tuple[float, float], sums: Capped, scan: Scan) -> float:
+        """Each takes the mean of the values as clipped to the interval of the last one's."""
+        noises, size = self.noises, max(map(abs, window))
+        for _ in range(_ROUNDS):
+            low, high = window
+            centre = low / 2 + high / 2
+            half = max(high - centre, centre - low)
+            exact = pooled(sums, window, scan)
+            (count,), (total,) = (noise.draw([x]) for noise, x in zip(noises, exact, strict=True))
+            step = norm_at(level_of(half)) / max(count, 1)
+            centre = min(max(centre + step * total, low), high)
+            half = min(max(2 * step * noises[1].error(), size * 2**-24), half)
+            window = centre - half, centre + half
+        # Values that all equal their centre would leave no units from which to choose a cap.
+        return centre + size * 2**-30

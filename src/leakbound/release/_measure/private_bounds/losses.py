@@ -13,8 +13,8 @@ import numpy as np
 
 from leakbound._numerics.rounding import Floats
 from leakbound.release._measure.measurements import BudgetShare
-from leakbound.release._measure.private_bounds.caps import NEAR, CapTail
 from leakbound.release._measure.private_bounds.noise import CutMargin, RealNoise, Verdict, part_of
+from leakbound.release._measure.private_bounds.tails import NEAR, CapTail
 from leakbound.release._statistics.capped import PARTS, Capped, norm_at
 from leakbound.release._statistics.chosen import ChosenBound
 from leakbound.release._statistics.scope import UNBOUNDED

@@ -23,7 +23,7 @@ from leakbound.release._measure.private_bounds.noise import (
 from leakbound.release._measure.private_bounds.totals import CapMeasurement
 from leakbound.release._measure.private_bounds.zoom import GRIDS, Counts, Zoom, links_of, refined
 from leakbound.release._measure.quantiles import ExponentialMechanism, Floors
-from leakbound.release._statistics.capped import WHOLE_CAP, Capped, LevelTotals, norm_at
+from leakbound.release._statistics.capped import WHOLE_CAP, Capped, GridCounts, norm_at
 from leakbound.release._statistics.chosen import ChosenBound
 from leakbound.release._statistics.quantization import Edges, Grid, Points
 from leakbound.release._statistics.scope import Group
@@ -111,7 +111,7 @@ class _CappedQuantilesLaw(AdaptiveLaw):
 
     def _cap(self, exact: Exact, scales: float) -> tuple[int, list[ChosenBound]]:
         """All the noise that the cap calls for is so many `scales` of the rank's."""
-        levels: LevelTotals = exact[self.statistic][()]
+        levels: GridCounts = exact[self.statistic][()]
         noise = (self.noise.scale or 0) / WHOLE_CAP * max(scales, 1)
         return self._choice.choose(levels.units_by_level(), noise, "rows", 1)
 
@@ -169,10 +169,14 @@ class _UnclippedLaw(_CappedQuantilesLaw):
             return int(_ROOM * (self._ranks[depth + 1].scale or 0)) if is_of_use else None
 
         depth = self._zoom.depth(scans, room) if self._zoom else 0
-        ranks, chosen, bias = self._ranks[depth], [], 0.0
+        ranks, bias = self._ranks[depth], 0.0
+        chosen: list[list[int | None]] = []
         for own, size in zip(scans, sizes, strict=True):
             places = self._determined(size, depth, rows)
-            counts = refined(own, depth) if places else {}
+            if not places:
+                chosen.append([None] * len(self._levels))
+                continue
+            counts = refined(own, depth)
             floors = {at: self._floor(counts, size, depth, at) for at in places}
             points = dict(zip(places, sorted(ranks.choose_levels(counts, floors)), strict=True))
             chosen.append([points.get(at) for at in range(len(self._levels))])

@@ -10,7 +10,7 @@ from leakbound._mechanisms.composition import compose
 from leakbound.release._measure.measurements import BudgetShare, Law, Measurement
 from leakbound.release._measure.private_bounds.caps import CapChoice, count_levels, levels_of
 from leakbound.release._measure.private_bounds.cell_caps import CellCaps
-from leakbound.release._measure.private_bounds.centres import LEFT, CentreChoice, Scan, centre_in
+from leakbound.release._measure.private_bounds.centres import CentreChoice, Rounds, Scan
 from leakbound.release._measure.private_bounds.losses import (
     CellCap,
     judged_as_one,
@@ -24,7 +24,6 @@ from leakbound.release._measure.private_bounds.noise import (
     Outcome,
     RealNoise,
     Settled,
-    part_of,
 )
 from leakbound.release._statistics.capped import (
     WHOLE_CAP,
@@ -102,7 +101,9 @@ class CappedTotalLaw(AdaptiveLaw):
         if cells > 1 and len(levels) > 1:
             self._cell_caps = CellCaps(levels, rest)
             rest, mechanisms = self._cell_caps.rest, [*mechanisms, *self._cell_caps.mechanisms]
-        self._signs, self._answer = signs_of(statistic), rest
+        self._signs = signs_of(statistic)
+        # The rounds and the answer about a centre share what the answer alone would have cost.
+        self._rounds = Rounds(rest) if self._centres else None
         self.noise = RealNoise.on_vectors(rest, signed=len(self._signs) > 1, cells=cells)
         self.distribution = self.noise.distribution
         self.mechanism = compose(*mechanisms, self.noise.mechanism)
@@ -121,13 +122,12 @@ class CappedTotalLaw(AdaptiveLaw):
         """With no way to `scan` the table again, the values get no centre."""
         levels: LevelTotals = exact[self.statistic][()]
         count = earlier[self._measurement.count] if self._measurement.count else None
-        if not (scan and self._centres and (window := self._centres.window(levels))):
+        window = self._centres.window(levels) if scan and self._centres else None
+        if not (window and scan and self._rounds):
             return self._measured(levels, groups, count, self.noise)
-        # The rounds and the answer share what the answer alone would have cost.
-        centre = centre_in(window, self.statistic, self._answer, scan)
+        centre = self._rounds.centre_in(window, self.statistic, scan)
         centred = replace(self.statistic, centre=centre)
-        noise = RealNoise.on_vectors(part_of(self._answer, LEFT), signed=True, cells=math.inf)
-        outcome = self._measured(scan([centred])[centred][()], groups, count, noise)
+        outcome = self._measured(scan([centred])[centred][()], groups, count, self._rounds.answer)
         bounds = [replace(bound, centre=centre) for bound in outcome.bounds]
         return replace(outcome, bounds=bounds, centre=centre)
 
