@@ -1,8 +1,10 @@
 """Quantiles, variances, histograms and copies with no `clip`: their values, and their privacy."""
 
+import gc
 import json
 import math
 import random
+import tracemalloc
 from collections import Counter
 from fractions import Fraction
 from itertools import accumulate
@@ -14,7 +16,7 @@ import pytest
 from scipy import stats
 
 import leakbound as lb
-from bounding import LAPLACE, read
+from bounding import LAPLACE, read, read_for
 from leakbound import release
 from leakbound.release._measure import quantiles
 from leakbound.release._measure.measurements import BudgetShare
@@ -195,6 +197,21 @@ def test_a_copy_has_a_tail_only_where_its_column_has_one(sign, publish):
     answer.synthetic.require_whole()
 
 
+@SLOW
+def test_little_is_kept_for_each_value_on_the_finer_grids():
+    """Nearly each has a cell of its own on all four."""
+    table, query = release.Table({"x": sample("lognormal", 5000)}), release.Quantiles(column="x")
+    workload, _ = read(table, [query], LAPLACE)
+    tracemalloc.start()
+    try:
+        exact = read_for(workload, table)
+        gc.collect()
+        kept, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert kept / 5000 < 250 * len(exact)
+
+
 # Privacy, by brute force.
 
 VALUES = [0, 1.5, 1.50001, 1.5000123, 1.5010123, 1.50001234567, -1.5, -1.49999993, 7e18, 1e19]
@@ -288,6 +305,27 @@ def test_a_draw_follows_the_base_measure_and_the_floors(seeded_noise):
     drawn = [law.choose_levels({2: 2}, {0: [(4, 6, 6)]})[0] for _ in range(1500)]
     expected = weights * np.exp(-np.array([1, 1, 0, 1, 3, 3]))
     assert stats.chisquare(np.bincount(drawn), 1500 * expected / expected.sum()).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("counts", [{}, {2: 1}])
+def test_a_group_with_no_values_follows_the_base_measure_too(counts, seeded_noise):
+    weights = np.array([1, 5, 1, 1, 25, 1])
+    below, share = np.cumsum([0, *weights]), BudgetShare("laplace", Fraction(1, 10**6), ROWS)
+    law = quantiles.ExponentialMechanism(6, [0.5], share, rows=1, measure=below.__getitem__)
+    drawn = np.bincount(np.ravel(law.draw([counts] * 300)), minlength=6)
+    assert stats.chisquare(drawn, 300 * weights / weights.sum()).pvalue > 1e-3
+
+
+@SLOW
+def test_the_range_of_a_histogram_does_not_tell_no_value_from_one(seeded_noise):
+    """Its middle is the median that was drawn, and round numbers are favored."""
+    query, rounds = release.Histogram(name="q", column="x", bins=1), []
+    for values in ([math.nan], [math.nan, 5.0]):
+        workload, exact = read(release.Table({"x": values}), [query], lb.PureDP(epsilon=0.1))
+        results = (result_of(workload, "", workload.add_noise(exact, {})) for _ in range(200))
+        bounds = (result.queries["q"].bounds[-1] for result in results)
+        rounds.append(sum(f"{abs(x.low + x.high) / 2:.3e}"[3:5] == "00" for x in bounds))
+    assert min(rounds) > 0.4 * max(rounds) > 0
 
 
 @pytest.mark.parametrize("relation", ["add_remove", pytest.param("replace", marks=SLOW)])
