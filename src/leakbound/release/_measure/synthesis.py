@@ -27,13 +27,14 @@ from leakbound.release._measure.measurements import SIGNIFICANCE, BudgetShare, L
 from leakbound.release._measure.private_bounds.noise import RealNoise, part_of
 from leakbound.release._measure.quantiles import range_of_each
 from leakbound.release._statistics.scope import UNBOUNDED
-from leakbound.release._synthetic.domain import Domain, by_level, domain_of
+from leakbound.release._synthetic.domain import by_level, domain_of
 from leakbound.release._synthetic.model import SyntheticModel
 from leakbound.release._synthetic.search import Forecast, GrowingModel
+from leakbound.release._synthetic.shape import Shape
 from leakbound.release._synthetic.statistic import ROW_BOUNDS, ExactMarginals, Marginals
 from leakbound.release._synthetic.tails import with_tail
 from leakbound.release._synthetic.variables import Numbers, Variable
-from leakbound.release._synthetic.within_bins import with_parts
+from leakbound.release._synthetic.within_bins import divided
 
 ONES, LISTED, CHOSEN = "each column", "each listed marginal", "each chosen marginal"
 CHOICE, ROWS, TYPES = "choice of a marginal", "units by their rows", "units with fractions"
@@ -144,6 +145,9 @@ class SynthesisLaw(Law):
         ones = [self._noisy(ONES, counts[at,], rows) for at in range(len(variables))]
         typed = self._typed(exact, variables, float(np.mean([one.sum() for one in ones])) / rows)
         threshold = rows * self.noises[ONES].error(_FALSE_ALARM)
+        shapes = self._finer(settled, counts, typed)
+        for at, shape in shapes.items():
+            typed[at] = shape.reaching(ones[at], threshold)
         domains, places = zip(*map(domain_of, typed, ones, [threshold] * len(ones)), strict=True)
 
         # The size was checked for the most levels that there could be, in this order.
@@ -163,29 +167,30 @@ class SynthesisLaw(Law):
             self._measure(LISTED, search, columns, tables[columns], rows)
         self._grow(search, tables, rows)
         codes = [np.bincount(own[own >= 0]).tolist() for own in places]
-        shaped = self._shaped(settled, counts, domains, places)
-        for at, one in enumerate(variables):
-            if isinstance(one, Numbers) and one.tail:
-                shaped[at] = with_tail(shaped[at], search.model.marginal((at,)), one.tail)
+        shaped = list(domains)
+        for at, one in enumerate(typed):
+            fitted, own = search.model.marginal((at,)), shapes.get(at)
+            if own:
+                shaped[at] = own.spread(shaped[at], places[at][-2])
+            tail = one.tail if isinstance(one, Numbers) else None
+            if tail and not (own and own.is_top_coded(shaped[at], fitted, tail.side)):
+                shaped[at] = with_tail(shaped[at], fitted, tail)
         return Synthesis(SyntheticModel.of(shaped, search), rows, cut, codes)
 
-    def _shaped(
-        self,
-        settled: Marginals,
-        counts: Mapping[Columns, Integers],
-        domains: Sequence[Domain],
-        places: Sequence[Integers],
-    ) -> list[Domain]:
-        """The domains, with how the values are spread within each level."""
-        shaped, coded, rows = list(domains), settled.coded(), settled.max_rows
-        for own, at in enumerate(settled.finer, len(domains)):
-            fine = coded[own]
-            assert isinstance(fine, Numbers)
-            noisy, noise = self._noisy(FINER, counts[own,], rows), self.noises[FINER]
-            shaped[at] = with_parts(
-                domains[at], fine, noisy, rows * noise.deviation, places[at][-2]
+    def _finer(
+        self, settled: Marginals, counts: Mapping[Columns, Integers], typed: Sequence[Variable]
+    ) -> dict[int, Shape]:
+        """By column, how its values are spread within its bins and beyond them."""
+        rows, shapes = settled.max_rows, {}
+        for own, at in enumerate(settled.finer, len(typed)):
+            counted, variable = settled.variables[at], typed[at]
+            assert isinstance(counted, Numbers)
+            assert isinstance(variable, Numbers)
+            noisy = self._noisy(FINER, counts[own,], rows)
+            shapes[at] = Shape(
+                variable, divided(counted), noisy, rows * self.noises[FINER].deviation
             )
-        return shaped
+        return shapes
 
     def _max_rows(self, exact: ExactMarginals) -> tuple[int, float]:
         """The least bound past which a further row would bring more noise than it saves bias."""

@@ -166,6 +166,11 @@ def _occupied(variable: Numbers, evidence: Sequence[float]) -> range:
     seen = [at for at in range(variable.bins) if evidence[at] >= (1 if at < zero else 0.5)]
     if variable.has_zero and evidence[-2] >= 1:
         seen.append(zero)
+    # One bin in sixty has weak evidence from noise alone, so a lone one far out is not believed.
+    strong = {at for at in seen if evidence[at] >= 1 or at == zero}
+    seen = sorted(set(seen))
+    while strong and seen[-1] not in strong and seen[-1] - seen[-2] > 2:
+        seen.pop()
     return range(min(seen), max(seen) + 1) if seen else range(zero, variable.bins)
 
 

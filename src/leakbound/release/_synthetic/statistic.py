@@ -9,6 +9,7 @@ from leakbound.release._graphical.junction_tree import JunctionTree
 from leakbound.release._graphical.tables import Columns, Integers, Sizes, cells_of
 from leakbound.release._statistics.scope import UNBOUNDED
 from leakbound.release._statistics.statistics import Statistic
+from leakbound.release._synthetic.outliers import with_outer_cells
 from leakbound.release._synthetic.variables import Numbers, Variable
 from leakbound.release._synthetic.within_bins import divided
 
@@ -50,7 +51,8 @@ class Marginals(Statistic):
     def coded(self) -> tuple[Variable, ...]:
         """The variables, and then the finer ones. They must be settled."""
         numbers = (self.variables[at] for at in self.finer)
-        return *self.variables, *(divided(one) for one in numbers if isinstance(one, Numbers))
+        finer = (divided(one) for one in numbers if isinstance(one, Numbers))
+        return *self.variables, *(with_outer_cells(x) if x.is_chosen else x for x in finer)
 
     def columns(self) -> list[Column]:
         return self.scope.columns() + [variable.column for variable in self.variables]

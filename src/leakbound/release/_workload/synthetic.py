@@ -22,7 +22,7 @@ from leakbound.release._queries.base import Measured
 from leakbound.release._results.answer import LIKE_EMPTY, Answer, Noise, Row
 from leakbound.release._statistics.chosen import ChosenBound
 from leakbound.release._statistics.scope import UNBOUNDED, Group, Scope
-from leakbound.release._synthetic.domain import labels_of
+from leakbound.release._synthetic.domain import Domain, labels_of
 from leakbound.release._synthetic.variables import DAYS, Categories, Numbers, Variable
 
 _ON_THE_COPY = (
@@ -78,7 +78,7 @@ def synthetic_answer(
     bounds = _bounds(measurement, law, copy, measured)
     notes = [
         f"The model has {model.fitted.tree.cells:,} cells, for about {model.rows:,} rows.",
-        *_on_domains(measurement, measured),
+        *_on_domains(measurement, measured, model.domains),
     ]
     notes += [
         f"The missing values of {one.name} are filled in at random from its other values."
@@ -161,7 +161,9 @@ def _bounds(
 
 
 def _on_domains(
-    measurement: SynthesisMeasurement, measured: Mapping[Measurement, Measured]
+    measurement: SynthesisMeasurement,
+    measured: Mapping[Measurement, Measured],
+    domains: Sequence[Domain],
 ) -> Iterator[str]:
     for at, chooser in measurement.choosers.items():
         variable, found = measurement.statistic.variables[at], measured[chooser]
@@ -169,7 +171,17 @@ def _on_domains(
         if isinstance(variable, Numbers) and found.outcome:
             bound = found.outcome.bounds[-1]
             low, high = (_end(variable, end or 0) for end in (bound.low, bound.high))
-            if bound.reliable:
+            least, most = bound.low or 0, bound.high
+            if bound.reliable and (usual := _only_value(domains[at], least, most)) is not None:
+                has_others = any(
+                    x and not least <= x[0] <= x[1] <= most for x in domains[at].levels
+                )
+                yield f"Nearly all values of {name} are {_end(variable, usual)}. " + (
+                    "The others are placed roughly; state its clip, or list its values."
+                    if has_others
+                    else "Any others were too few to place; state its clip, or list its values."
+                )
+            elif bound.reliable:
                 clipped = f" About {bound.cut:,} of its values lie beyond, and join its end bins."
                 is_cut = (bound.cut or 0) > (bound.cut_error or 0)
                 yield f"The range chosen for {name} is {low} to {high}.{clipped if is_cut else ''}"
@@ -179,6 +191,12 @@ def _on_domains(
             yield f"No category of {name} was common enough to be selected; list them."
         elif isinstance(variable, Categories) and len(found.values) > variable.most:
             yield f"Only the {variable.most:,} commonest keys of {name} are kept; see max_keys."
+
+
+def _only_value(domain: Domain, low: float, high: float) -> int | None:
+    """The one value that a chosen range can stand for, if it is that narrow."""
+    is_narrow = domain.kind != "float" or high - low < 1e-11
+    return math.ceil(low) if is_narrow and math.ceil(low) == math.floor(high) else None
 
 
 def _end(variable: Numbers, end: float) -> str:
