@@ -29,6 +29,7 @@ _CONTRADICTED = (
     "Some counts moved further than noise explains, so check the hierarchy, and list in `partial` "
     "any column whose keys leave rows out."
 )
+_LEFT_OUT = "It has no counts to make consistent."
 _MISS = 1e-5
 """About the probability that noise alone is taken for a disagreement."""
 _MOST_NAMES, _MOST_REFITS = 5, 12
@@ -67,6 +68,8 @@ def consistent_answers(
             families[name] = _family(name, own)
     waiting = _grouped(families)
     found, everyone = dict(answers), list(tables)
+    for name in (name for name in counted if name not in tables and answers[name].rows):
+        found[name] = replace(answers[name], notes=(*answers[name].notes, _LEFT_OUT))
     while waiting:
         names = waiting.pop()
         family = [tables[name] for name in names]
@@ -111,9 +114,26 @@ def noisy_counts(answer: Answer, counted: Counted, groups: Sequence[Group]) -> N
         values=values,
         variance=variance,
         is_laplace=is_laplace,
-        cut=sum(max(x.excess or 0, 0) + (x.excess_error or 0) for x in answer.bounds),
+        cut=_most_cut(answer),
         is_signed=answer.kind == "sum",
     )
+
+
+def _most_cut(answer: Answer) -> float:
+    """About the most that chosen caps took from all its values.
+
+    What a cap cut is measured with so much noise that, by itself, it would excuse keys that leave
+    out a third of the rows. The intervals allow for it too, by reaching further on one side.
+    """
+    measured = sum(max(x.excess or 0, 0) + (x.excess_error or 0) for x in answer.bounds)
+    allowed = 0.0
+    for row in answer.rows if measured else ():
+        if row.value is None or row.low is None or row.high is None:
+            return measured
+        near, far = sorted((row.value - row.low, row.high - row.value))
+        # An open end is a small group's, which is taken to have lost as much as it may have kept.
+        allowed += far - near if math.isfinite(far) else abs(row.value) + near
+    return min(measured, allowed)
 
 
 def with_values(
@@ -240,6 +260,11 @@ def _listed(names: Sequence[str]) -> str:
 
 def _require_known(declared: Declarations, counted: Sequence[Counted]) -> None:
     """A misspelt column or key would otherwise leave tables that do not add up."""
+    if not counted:
+        raise BadArgument(
+            "only counts, histograms and distinct counts are made consistent, and this release has "
+            "none; leave it out, or for sums that add up use ROLLUP in SQL"
+        )
     known = list({column.name: None for one in counted for column in one.rows.columns()})
     for name in declared.partial:
         if name not in known:

@@ -111,8 +111,8 @@ class Result(Tabular):
                 the plan or the noisy counts show that they are not.
 
         Raises:
-            ValueError: The tables are too large, or the result is that of a query in SQL, which has
-                ROLLUP for this. A dry run checks the arguments, and what it can of the size.
+            ValueError: It has no counts, the tables are too large, or it is that of a query in SQL,
+                which has ROLLUP for this. A dry run checks all that the plan shows.
 
         >>> import tempfile, leakbound as lb
         >>> from leakbound import release
