@@ -5,12 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
-from leakbound._cli.options import AsJson, PlanPath, ReportPath, command
+from leakbound._cli.options import AsJson, PlanPath, ReportPath, command, flag, given
 from leakbound._cli.publishing import paying, require_outputs, say_what_is_left, show
 from leakbound._cli.values import Files, OptionalFile, Switch, number, text
 from leakbound._core.errors import BadArgument, BadValue, located
 from leakbound._core.fields import Keys
-from leakbound._core.levels import Cost, Share
+from leakbound._core.levels import Cost, cost_from_keys
 from leakbound._ledger.ledger import Ledger, require_ledger_neighbors
 from leakbound._plan.document import read_document
 from leakbound._plan.release_plan import ReleasePlan, read_release_plan
@@ -34,6 +34,7 @@ def release(
     engine: Annotated[str | None, text("URL")] = None,
     table: Annotated[str | None, text("NAME")] = None,
     share: Annotated[Any, number("A share of the ledger, in place of the plan's cost.")] = None,
+    error: Annotated[Any, number("In place of a cost, the 95% error of each query.")] = None,
     consistent: Switch = False,
     dry_run: Switch = False,
     output: Files = None,
@@ -60,7 +61,8 @@ def release(
         dry_run: Show the sensitivity and noise, but read no row and spend nothing.
         output: Also write the result as .csv or .json. May be repeated.
     """
-    cost = None if share is None else Share(share)
+    keys = given(share=share, error=error)
+    cost = cost_from_keys(keys, flag) if keys else None
     if has_sql(document := read_document(plan)):
         if table is not None:
             raise BadValue("table", "is for a plan of one table; name it under [data.tables]")
