@@ -27,6 +27,8 @@ class FrameColumn:
     kind: type
     cells: Sequence[Any]
     """Each is of that kind, or None."""
+    totals: Sequence[bool] = ()
+    """For a key under grouping sets, whether each row adds up all its values."""
 
 
 def column_of(cells: Sequence[Any], if_empty: type = str) -> FrameColumn:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import islice
 
 from leakbound._core.notebook import MOST_ROWS, heading, paragraph, rows_left_out, table
-from leakbound.release._results.answer import Answer
+from leakbound.release._results.answer import LIKE_EMPTY, Answer
 from leakbound.release._results.table import Columns, text_table
 from leakbound.release._results.text import NO_KEYS, joint_notes, tables_of
 
@@ -14,8 +14,14 @@ _MOST_QUERIES = 10
 
 def table_html(columns: Columns, answers: Mapping[str, Answer]) -> str:
     first, count = text_table(columns, MOST_ROWS), len(next(iter(columns.values())).cells)
-    notes = paragraph(" ".join(joint_notes(answers)))
-    return table(first.header, first.rows, first.labels) + rows_left_out(count) + notes
+    notes = joint_notes(answers)
+    warnings = "".join(paragraph(note) for note in notes if note.endswith(LIKE_EMPTY))
+    listed = "".join(paragraph(note) for note in notes if not note.endswith(LIKE_EMPTY))
+    return (
+        '<div style="overflow-x: auto; white-space: nowrap">'
+        f"{table(first.header, first.rows, first.labels)}</div>{rows_left_out(count)}{warnings}"
+        f"<details><summary><small>Notes on bounds and bias</small></summary>{listed}</details>"
+    )
 
 
 def answers_html(answers: Mapping[str, Answer], is_dry_run: bool) -> str:

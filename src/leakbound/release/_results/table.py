@@ -24,7 +24,12 @@ def table_keys(columns: Columns) -> list[Keys]:
         return str(cell) if is_infinite or isinstance(cell, date) else cell
 
     return [
-        {"name": name, "type": column.kind.__name__, "values": list(map(plain, column.cells))}
+        {
+            "name": name,
+            "type": column.kind.__name__,
+            "values": list(map(plain, column.cells)),
+            **({"totals": list(column.totals)} if column.totals else {}),
+        }
         for name, column in columns.items()
     ]
 
@@ -33,9 +38,8 @@ def read_table(listed: list[Keys]) -> Columns:
     columns = {}
     for keys in listed:
         read = getattr(kind := _KINDS[keys["type"]], "fromisoformat", kind)
-        columns[keys["name"]] = FrameColumn(
-            kind, [x if x is None else read(x) for x in keys["values"]]
-        )
+        cells = [x if x is None else read(x) for x in keys["values"]]
+        columns[keys["name"]] = FrameColumn(kind, cells, tuple(keys.get("totals", ())))
     return columns
 
 
@@ -59,28 +63,42 @@ def _text_columns(columns: Columns, most: int | None) -> Iterator[tuple[str, lis
     names = list(columns)
     while names:
         name = names.pop(0)
-        values = columns[name].cells[:most]
+        values, own = columns[name].cells[:most], columns.get(f"{name}_caution")
+        cautions = own.cells[:most] if own else [None] * len(values)
+        # A value that is withheld is not the NULL of SQL.
+        blanks = ["unknown" if caution else key_text(None) for caution in cautions]
         if names[:2] == [f"{name}_low", f"{name}_high"]:
             ends = (columns[names.pop(0)].cells[:most] for _ in "lh")
-            texts = [_with_interval(*row) for row in zip(values, *ends, strict=True)]
+            texts = [_with_interval(*row) for row in zip(values, *ends, blanks, strict=True)]
             yield name, [value for value, _ in texts], True
             yield "95% interval", [interval for _, interval in texts], True
         else:
-            is_float = columns[name].kind is float
-            texts_only = [
-                f"{x:.10g}" if is_float and x is not None else key_text(x) for x in values
-            ]
-            if name.endswith("_caution") and name.removesuffix("_caution") in columns:
-                texts_only = ["" if x is None else key_text(x) for x in values]
-            yield name, texts_only, names[:1] == [f"{name}_rank_error"]
+            if columns[name].totals:
+                blanks = ["(all)" if x else key_text(None) for x in columns[name].totals[:most]]
+            is_ranked = names[:1] == [f"{name}_rank_error"]
+            plain = [y if x is None else _plain(x) for x, y in zip(values, blanks, strict=True)]
+            yield name, plain, is_ranked
+            if is_ranked:
+                ranks = zip(values, columns[names.pop(0)].cells, strict=False)
+                texts_only = ["" if None in row else f"\u00b1{row[1]:,.0f} rows" for row in ranks]
+                yield "rank error", texts_only, True
+        if own and names[:1] == [f"{name}_caution"]:
+            del names[0]
+            yield "caution", [caution or "" for caution in cautions], False
 
 
-def _with_interval(value: Any, low: Any, high: Any) -> tuple[str, str]:
+def _plain(cell: object) -> str:
+    return f"{cell:.10g}" if isinstance(cell, float) else key_text(cell)
+
+
+def _with_interval(value: Any, low: Any, high: Any, blank: str) -> tuple[str, str]:
     if value is None:
-        return key_text(None), ""
-    if math.isinf(low) and math.isinf(high):
-        return f"{value:,.6g}" if isinstance(value, float) else f"{value:,}", "unbounded"
+        return blank, ""
+    if low is None or high is None:
+        return _plain(value), ""
     shown, *ends = number_texts(Row(keys={}, value=value, low=low, high=high))
+    if math.isinf(low) and math.isinf(high):
+        return shown, "unbounded"
     if math.isinf(low) or math.isinf(high):
         return shown, f"{ends[1]} or less" if math.isinf(low) else f"{ends[0]} or more"
     return shown, " to ".join(ends)

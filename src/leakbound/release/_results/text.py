@@ -123,16 +123,17 @@ def number_texts(row: Row) -> list[str]:
         digits = 15 if ends or ranks else 6
         return [*(f"{number:,.{digits}g}" for number in (row.value, *ends)), *ranks]
     if (row.low, row.high) == (-math.inf, math.inf):
-        return [f"{row.value:,.3g}", "unknown", "unknown"]
+        return [_roughly(row.value), "unknown", "unknown"]
     # The mirror image of the other end only decides how many digits are shown.
     if row.low == -math.inf:
         value, _, most = number_texts(replace(row, low=2 * row.value - row.high))
         return [value, "unknown", most]
     if row.high == math.inf:
         return [*number_texts(replace(row, high=2 * row.value - row.low))[:2], "unknown"]
-    if isinstance(row.low, int):
+    if all(isinstance(number, int) for number in (row.value, row.low, row.high)):
         return [f"{row.value:,}", f"{row.low:,}", f"{row.high:,}"]
-    decimals = 0 if isinstance(row.value, int) else 2 - math.floor(math.log10(row.high - row.low))
+    width = abs(row.high - row.low)
+    decimals = 0 if isinstance(row.value, int) else 2 - math.floor(math.log10(width))
     place = Decimal(1).scaleb(-max(decimals, 0) if decimals > -12 else -decimals)
     return [
         format(
@@ -145,6 +146,10 @@ def number_texts(row: Row) -> list[str]:
             (row.high, ROUND_CEILING),
         )
     ]
+
+
+def _roughly(value: float) -> str:
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:,.3g}"
 
 
 def cost_text(cost: Level, status: Status, share: float | None = None, slack: float = 0.0) -> str:
@@ -180,15 +185,35 @@ def answer_lines(answers: Mapping[str, Answer], status: Status) -> list[str]:
 
 
 def joint_notes(answers: Mapping[str, Answer]) -> list[str]:
-    """Each note once, after the names of its queries unless it is for all of them."""
+    """Each note once, after the names of its columns unless it is for all of them.
+
+    A column's subtotals go by its name where it has the note too.
+    """
+    parts: dict[str, list[str]] = {}
     users: dict[str, list[str]] = {}
     for name, answer in answers.items():
+        # The count behind Bessel's correction hardly bears on any value.
+        if name.startswith("values in ") and name.removeprefix("values in ") in answers:
+            continue
+        column = _column_of(name, answers)
+        parts.setdefault(column, []).append(name)
         for note in (*answer.notes, *([] if answer.rows else [NO_KEYS])):
             users.setdefault(note, []).append(name)
-    return [
-        note if len(names) == len(answers) else f"{', '.join(names)}: {note}"
-        for note, names in users.items()
-    ]
+    found = []
+    for note, names in users.items():
+        listed = [
+            name
+            for column, own in parts.items()
+            for name in ([column] if column in names else [x for x in own if x in names])
+        ]
+        found.append(note if listed == list(parts) else f"{', '.join(listed)}: {note}")
+    return found
+
+
+def _column_of(name: str, answers: Mapping[str, Answer]) -> str:
+    """The aggregate of which this is a subtotal, or else the name itself."""
+    own = (x for x in answers if name == f"{x} in all" or name.startswith(f"{x} by "))
+    return next(own, name)
 
 
 def table_lines(table: TextTable, answers: Mapping[str, Answer]) -> list[str]:

@@ -16,13 +16,13 @@ class Origins:
     """Where the cautions of one column come from."""
 
     codes: list[Term] = field(default_factory=list)
-    """Further columns, with the caution of a quantile in the same row as a number."""
+    """Further columns, with the caution of an aggregate in the same row as a number."""
     measures: list[Measure] = field(default_factory=list)
     """A caution in any row of one of these holds for the whole column."""
 
 
 def origins_of(column: Term) -> Origins:
-    """Only the caution of a quantile or a variance differs from row to row."""
+    """Only that of a quantile, a variance or a grouping set differs from row to row."""
     (select, inner), found = definition(column), Origins()
     is_by_row = (
         isinstance(select, Select)
@@ -31,7 +31,7 @@ def origins_of(column: Term) -> Origins:
     )
     for part in dict.fromkeys(x for x in inner.walk() if x.op == "ref" and x.is_noisy):
         measures = list(_measures(part))
-        differs = any(one.function in ("quantile", "variance") for _, one in measures)
+        differs = any(x.sets or one.function in ("quantile", "variance") for x, one in measures)
         if is_by_row and differs and (code := field_of(part, "caution")):
             found.codes.append(select.add(code))
         else:
@@ -46,10 +46,10 @@ def _measures(term: Term) -> Iterator[Measure]:
             if part.op == "ref" and part.is_noisy and part.value not in seen:
                 seen.add(part.value)
                 relation, inner = definition(part)
-                if isinstance(relation, Noisy):
-                    yield relation, inner.value[0]
-                else:
+                if not isinstance(relation, Noisy):
                     waiting.append(inner)
+                elif inner.value[0] not in relation.minor:
+                    yield relation, inner.value[0]
 
 
 class Cautions:
@@ -60,17 +60,20 @@ class Cautions:
         self._all = _distinct(text for own in self._of.values() for text in own)
         self._withheld = {one for one, own in rows.items() if any(x.value is None for x in own)}
 
-    def withholds(self, origins: Origins) -> bool:
-        """Whether the whole column is made from an aggregate that lacks values."""
-        return not self._withheld.isdisjoint(origins.measures)
+    def withholds(self, origins: Origins, codes: Sequence[float | None]) -> bool:
+        """Whether a cell with these codes is made from an aggregate that has no value."""
+        return not self._withheld.isdisjoint(origins.measures) or any(x and x < 0 for x in codes)
 
-    def code(self, caution: str | None) -> int | None:
-        return self._all.index(caution) + 1 if caution else None
+    def code(self, row: Row) -> int | None:
+        """It is negative if the row has no value."""
+        if not row.caution:
+            return None
+        return (self._all.index(row.caution) + 1) * (-1 if row.value is None else 1)
 
     def in_row(self, origins: Origins, codes: Iterable[float | None]) -> str | None:
         texts = [
             *(text for one in origins.measures for text in self._of[one]),
-            *(self._all[int(code) - 1] for code in codes if code),
+            *(self._all[abs(int(code)) - 1] for code in codes if code),
         ]
         return "; ".join(_distinct(texts)) or None
 

@@ -41,6 +41,20 @@ def field_of(term: Term, name: str) -> Term | None:
     return relation.add(found) if is_plain and (found := field_of(inner, name)) else None
 
 
+def is_summed_over(term: Term) -> Term | None:
+    """1 in the rows that add up all its values, if the term is a key under grouping sets."""
+    if term.op != "ref":
+        return None
+    relation, inner = definition(term)
+    if isinstance(relation, Noisy):
+        grouping = Term(
+            "grouping", "number", value=(inner.value,), span=t.COUNT_SPAN, is_whole=True
+        )
+        return relation.add(grouping) if inner.op == "key" and relation.sets else None
+    is_plain = isinstance(relation, Select) and relation.group is None
+    return relation.add(found) if is_plain and (found := is_summed_over(inner)) else None
+
+
 class _Intervals:
     def __init__(self) -> None:
         self._known: dict[Term, Ends] = {}
@@ -145,12 +159,19 @@ def _corners(op: str, left: Ends, right: Ends) -> Ends:
         return _corners(op, right, left)
     corners = list(dict.fromkeys(arithmetic(op, x, y) for x in left for y in right))
     unbounded = [t.is_missing(end) for end in dict.fromkeys([*left, *right])]
+    zero = t.number(0)
     if op == "divide":
-        zero = t.number(0)
         has_zero = [compare("<=", right[0], zero), compare(">=", right[1], zero)]
         unbounded.append(t.logical("and", has_zero))
+    # A cap leaves small groups' totals open above, and those still have a product or a ratio.
+    is_positive = t.logical("and", [compare(">=", left[0], zero), compare(">", right[0], zero)])
+    if op == "divide":
+        lowest = t.case([(t.is_missing(right[1]), zero)], arithmetic(op, left[0], right[1]))
+        positive = lowest, arithmetic(op, left[1], right[0])
+    else:
+        positive = arithmetic(op, left[0], right[0]), arithmetic(op, left[1], right[1])
     low, high = (
-        t.case([(t.logical("or", unbounded), t.NULL)], extreme(end, *corners))
-        for end in ("least", "greatest")
+        t.case([(is_positive, own), (t.logical("or", unbounded), t.NULL)], extreme(end, *corners))
+        for own, end in zip(positive, ("least", "greatest"), strict=True)
     )
     return low, high

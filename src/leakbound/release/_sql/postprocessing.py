@@ -5,6 +5,7 @@ It runs in a DuckDB session of its own, which holds only released values and pub
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import date, datetime
 from typing import Any
 
@@ -20,7 +21,7 @@ from leakbound.release._sql.analysis.names import Named
 from leakbound.release._sql.catalog import Catalog
 from leakbound.release._sql.cautions import Cautions, Origins, origins_of
 from leakbound.release._sql.emit.writer import Wanted, Writer
-from leakbound.release._sql.intervals import field_of, interval
+from leakbound.release._sql.intervals import field_of, interval, is_summed_over
 from leakbound.release._sql.measurement import Aggregation
 from leakbound.release._sql.relations import (
     Estimand,
@@ -48,6 +49,7 @@ class PostProcessing:
         assert all(x.privacy == "public" for x in select.walk() if isinstance(x, Scan))
         self._columns: list[tuple[str, str, Term]] = []
         self._origins: dict[str, Origins] = {}
+        self._totals: dict[str, Term] = {}
         taken: set[str] = set()
         for name, term in result.columns:
             if term.type == "ordinal":
@@ -60,6 +62,8 @@ class PostProcessing:
             if term.is_noisy:
                 taken.add(f"{name}_caution")
                 self._origins[name] = origins_of(term)
+            elif summed := is_summed_over(term):
+                self._totals[name] = summed
         # Rows that the query does not order come in the order of their keys.
         select.order += [
             Ordering(definition(term)[1]) for _, term in result.columns if not term.is_noisy
@@ -67,6 +71,7 @@ class PostProcessing:
         writer = Writer(DuckDBBackend.dialect, catalog)
         wanted = [(term, _shown_as(term)) for _, _, term in self._columns]
         codes = [code for own in self._origins.values() for code in own.codes]
+        codes += self._totals.values()
         self._sql, places = writer.ordered(select, [*wanted, *((x, x.type) for x in codes)])
         self._places = places[: len(wanted)]
         self._code_places = dict(zip(codes, places[len(wanted) :], strict=True))
@@ -133,16 +138,23 @@ class PostProcessing:
         table: dict[str, FrameColumn] = {}
         last = {name: suffix for name, suffix, _ in self._columns}
         for (name, suffix, term), at in zip(self._columns, self._places, strict=True):
+            origins = self._origins.get(name, Origins())
+            places = [self._code_places[code] for code in origins.codes]
+            codes = [[row[x] for x in places] for row in found] if places else [[]] * len(found)
             # COALESCE or CASE would take a value that is withheld for that of an empty group.
-            is_withheld = name in self._origins and cautions.withholds(self._origins[name])
-            cells = [None if is_withheld else row[at] for row in found]
+            cells = [
+                None if cautions.withholds(origins, own) else row[at]
+                for row, own in zip(found, codes, strict=True)
+            ]
             if suffix in ("_low", "_high"):
                 table[name + suffix] = _end(cells, table[name], suffix)
             else:
                 table[name + suffix] = _column(cells, term)
-            if suffix == last[name] and (origins := self._origins.get(name)):
-                places = [self._code_places[code] for code in origins.codes]
-                texts = [cautions.in_row(origins, (row[x] for x in places)) for row in found]
+            if name in self._totals:
+                place = self._code_places[self._totals[name]]
+                table[name] = replace(table[name], totals=tuple(bool(x[place]) for x in found))
+            if suffix == last[name] and name in self._origins:
+                texts = [cautions.in_row(origins, own) for own in codes]
                 if any(texts):
                     table[f"{name}_caution"] = FrameColumn(str, texts)
         return table
@@ -225,9 +237,9 @@ def _cells(
     output = own.noisy.outputs[wanted[0]]
     if output.op == "estimate":
         measure, name = output.value
-        cells = [getattr(rows[measure][at], name) for at in kept]
         if name == "caution":
-            return list(map(cautions.code, cells))
+            return [cautions.code(rows[measure][at]) for at in kept]
+        cells = [getattr(rows[measure][at], name) for at in kept]
         least, most = 2.0 ** TAME[0], 2.0 ** TAME[1]
         return [x and (None if abs(x) >= most else x if abs(x) >= least else 0) for x in cells]
     if output.op == "grouping":

@@ -89,4 +89,5 @@ def _wrong_width(line: int, cells: int, header: Header) -> BadData:
     if header.is_read and not header.planned:
         way_out += f", or give `header_line` if line {header.line} is a title"
     place = header.place(line, min(cells, width))
-    return BadData(f"{place}: the row has {cells} cells and the header {width}; {way_out}")
+    found = "1 cell" if cells == 1 else f"{cells} cells"
+    return BadData(f"{place}: the row has {found} and the header {width}; {way_out}")

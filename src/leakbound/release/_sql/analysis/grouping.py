@@ -109,6 +109,8 @@ class Grouping:
             # Bessel's correction, from a count whose own noise hardly matters.
             count = measured("count", _presence(value), is_minor=True)
             count = apply("exact", "number", count, span=t.TAME)
+            # With too few units for its cap it has no value, and the correction is left out.
+            count = t.case([(t.is_missing(count), t.number(10**15))], count)
             count = apply("greatest", "number", count, t.number(2), span=t.TAME)
             factor = arithmetic("divide", count, arithmetic("subtract", count, t.number(1)))
             variance = arithmetic("multiply", variance, factor)
