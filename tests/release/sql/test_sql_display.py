@@ -62,7 +62,21 @@ def test_a_deviation_does_not_need_the_count_behind_bessels_correction(ask):
     result = ask(database, query, lb.PureDP(epsilon=2), clip={"x": (-3, 3)})
     assert result.queries["values in s"].rows[0].value is None
     assert result.table["s"] == [pytest.approx(result.table["p"][0])]
-    assert result.table["s"][0] is not None
+    assert result.table["s_low"][0] < x.std() < result.table["s_high"][0]
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "stddev(x)",
+        "round(100 * stddev(x) / avg(x), 1)",
+        "stddev(x) / sqrt(count(*))",
+        "avg(x) + 1.96 * stddev(x) / sqrt(count(*))",
+        "100 * (sum(x) / count(*)) / (sum(x * x) / count(DISTINCT customer))",
+    ],
+)
+def test_usual_expressions_have_an_interval(value, database):
+    assert "v_low" in database.dry_run(f"SELECT {value} AS v FROM sales", cost=COST).table
 
 
 @pytest.mark.parametrize(
@@ -76,3 +90,11 @@ def test_a_deviation_does_not_need_the_count_behind_bessels_correction(ask):
 def test_digits_are_those_that_mean_something(numbers, texts):
     value, low, high = numbers
     assert number_texts(Row(keys={}, value=value, low=low, high=high)) == texts
+
+
+def test_a_negative_factor_swaps_the_ends(database, ask):
+    query = """SELECT shop, count(*) AS n, if(shop = 'large', -2, 3) * count(*) AS v
+        FROM sales GROUP BY shop"""
+    found = ask(database, query, COST, keys=KEYS).table
+    assert found["v_low"] == [-2 * found["n_high"][0], 3 * found["n_low"][1]]
+    assert found["v_high"] == [-2 * found["n_low"][0], math.inf]

@@ -25,8 +25,12 @@ class _Unknown(Exception):
 
 
 def interval(term: Term) -> Ends | None:
-    with suppress(_Unknown, t.TooComplex):
-        return _Intervals().of(term) if term.is_noisy and term.type == "number" else None
+    if not (term.is_noisy and term.type == "number"):
+        return None
+    # Each end is written out in full, so a long expression only has room for the plainer rule.
+    for keeps_open_ends in (True, False):
+        with suppress(_Unknown, t.TooComplex):
+            return _Intervals(keeps_open_ends).of(term)
     return None
 
 
@@ -56,7 +60,8 @@ def is_summed_over(term: Term) -> Term | None:
 
 
 class _Intervals:
-    def __init__(self) -> None:
+    def __init__(self, keeps_open_ends: bool) -> None:
+        self._keeps_open_ends = keeps_open_ends
         self._known: dict[Term, Ends] = {}
 
     def of(self, term: Term) -> Ends:
@@ -112,6 +117,8 @@ class _Intervals:
             low, high = (t.case([(test, ends[at]) for test, ends in chosen]) for at in (0, 1))
             return low, high
         lows, highs = zip(*map(self.of, args), strict=True)
+        if lows == highs == args:
+            return term, term
         if op == "nullif":
             return lows[0], highs[0]
         if op == "sqrt":
@@ -132,7 +139,13 @@ class _Intervals:
             high = apply("greatest", "number", highs[0], t.negated(lows[0]))
             return low, _finite([*lows, *highs], high)
         if op in ("multiply", "divide"):
-            return _corners(op, (lows[0], highs[0]), (lows[1], highs[1]))
+            left, right = (lows[0], highs[0]), (lows[1], highs[1])
+            if op == "multiply" and left[0] == left[1]:
+                left, right = right, left
+            if right[0] == right[1]:
+                return _scaled(op, left, right[0])
+            ends = _corners(op, left, right)
+            return _of_positives(op, left, right, ends) if self._keeps_open_ends else ends
         raise _Unknown
 
     def _hull(self, results: list[Term]) -> Ends:
@@ -151,27 +164,35 @@ def _finite(ends: "list[Term] | tuple[Term, ...]", result: Term) -> Term:
     return t.case([(t.logical("or", [t.is_missing(end) for end in ends]), t.NULL)], result)
 
 
+def _scaled(op: str, ends: Ends, by: Term) -> Ends:
+    low, high = (arithmetic(op, end, by) for end in ends)
+    if by.op == "literal" and by.value:
+        return (low, high) if by.value > 0 else (high, low)
+    is_negative = compare("<", by, t.number(0))
+    return t.case([(is_negative, high)], low), t.case([(is_negative, low)], high)
+
+
 def _corners(op: str, left: Ends, right: Ends) -> Ends:
-    if right[0] == right[1] and right[0].op == "literal" and right[0].value:
-        low, high = (arithmetic(op, end, right[0]) for end in left)
-        return (low, high) if right[0].value > 0 else (high, low)
-    if op == "multiply" and left[0] == left[1] and left[0].op == "literal" and left[0].value:
-        return _corners(op, right, left)
     corners = list(dict.fromkeys(arithmetic(op, x, y) for x in left for y in right))
     unbounded = [t.is_missing(end) for end in dict.fromkeys([*left, *right])]
-    zero = t.number(0)
     if op == "divide":
+        zero = t.number(0)
         has_zero = [compare("<=", right[0], zero), compare(">=", right[1], zero)]
         unbounded.append(t.logical("and", has_zero))
-    # A cap leaves small groups' totals open above, and those still have a product or a ratio.
-    is_positive = t.logical("and", [compare(">=", left[0], zero), compare(">", right[0], zero)])
-    if op == "divide":
-        lowest = t.case([(t.is_missing(right[1]), zero)], arithmetic(op, left[0], right[1]))
-        positive = lowest, arithmetic(op, left[1], right[0])
-    else:
-        positive = arithmetic(op, left[0], right[0]), arithmetic(op, left[1], right[1])
     low, high = (
-        t.case([(is_positive, own), (t.logical("or", unbounded), t.NULL)], extreme(end, *corners))
-        for own, end in zip(positive, ("least", "greatest"), strict=True)
+        t.case([(t.logical("or", unbounded), t.NULL)], extreme(end, *corners))
+        for end in ("least", "greatest")
     )
     return low, high
+
+
+def _of_positives(op: str, left: Ends, right: Ends, otherwise: Ends) -> Ends:
+    """A cap leaves a small group's total open above, and it still has a product or a ratio."""
+    zero = t.number(0)
+    is_positive = t.logical("and", [compare(">=", left[0], zero), compare(">", right[0], zero)])
+    if op == "divide":
+        low = t.case([(t.is_missing(right[1]), zero)], arithmetic(op, left[0], right[1]))
+        high = arithmetic(op, left[1], right[0])
+    else:
+        low, high = arithmetic(op, left[0], right[0]), arithmetic(op, left[1], right[1])
+    return t.case([(is_positive, low)], otherwise[0]), t.case([(is_positive, high)], otherwise[1])

@@ -108,11 +108,12 @@ class Grouping:
         if function.endswith("samp"):
             # Bessel's correction, from a count whose own noise hardly matters.
             count = measured("count", _presence(value), is_minor=True)
-            count = apply("exact", "number", count, span=t.TAME)
             # With too few units for its cap it has no value, and the correction is left out.
-            count = t.case([(t.is_missing(count), t.number(10**15))], count)
-            count = apply("greatest", "number", count, t.number(2), span=t.TAME)
-            factor = arithmetic("divide", count, arithmetic("subtract", count, t.number(1)))
+            less = arithmetic("subtract", count, t.number(1))
+            less = apply("greatest", "number", less, t.number(1), span=t.COUNT_SPAN)
+            factor = arithmetic("add", t.number(1), arithmetic("divide", t.number(1), less))
+            factor = t.case([(t.is_missing(count), t.number(1))], factor)
+            factor = apply("exact", "number", factor, span=(0, 2))
             variance = arithmetic("multiply", variance, factor)
         if function.startswith("stddev"):
             return apply("sqrt", "number", t.tame(variance))
