@@ -175,7 +175,8 @@ def test_sql_centres_a_mean_and_shows_an_open_end(tmp_path, seeded_noise):
     result = sql(data, query, tmp_path, lb.PureDP(epsilon=2), keys={"g": [0, 1]})
     table = result.table
     assert table["m_low"][0] < data.x[:6000].mean() < table["m_high"][0] < table["m_low"][0] + 20
-    assert (table["m_high"][1], table["s_low"][1]) == (math.inf, -math.inf)
+    assert (table["m"][1], table["m_caution"]) == (None, [None, "too few units"])
+    assert table["s_low"][1] == -math.inf
     assert table["s_high"][1] < 0
     assert " or less" in str(result)
 

@@ -152,6 +152,22 @@ def test_the_variance_of_a_rare_event_is_right_or_has_no_value(usual, seeded_noi
         assert all(row.value == pytest.approx(x.var(), rel=0.3) for row in shown if least_shown)
 
 
+def test_a_variance_that_its_tail_decides_has_an_open_interval(seeded_noise):
+    x = np.random.default_rng(0).pareto(1.2, 6000)
+    rows = [row for (row,) in runs({"x": x}, release.Variance(column="x"), 10)]
+    shown = [row for row in rows if row.value is not None]
+    assert shown
+    assert all(row.low <= x.var() <= row.high == math.inf for row in shown)
+
+
+def test_a_mean_that_could_be_anything_has_no_value(seeded_noise):
+    data = grouped(a=np.random.default_rng(0).normal(0, 1, 9000), b=[1.0] * 3)
+    query = release.Mean(column="x", by={"g": ["a", "b"]})
+    for many, few in runs(data, query, 5):
+        assert many.value == pytest.approx(0, abs=0.1)
+        assert (few.value, few.caution) == (None, "too few units")
+
+
 @SLOW
 def test_each_group_has_the_variance_of_its_own_values(seeded_noise):
     rng = np.random.default_rng(0)

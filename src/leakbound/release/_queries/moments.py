@@ -13,6 +13,7 @@ from leakbound.release._queries.adaptive import Span, capped_means, noise_spans
 from leakbound.release._queries.base import ClippedQuery, Labels, Measured, Part
 from leakbound.release._results.answer import Row
 from leakbound.release._statistics.capped import Capped
+from leakbound.release._statistics.chosen import TOO_FEW
 from leakbound.release._statistics.quantization import FixedPointEncoding, Points
 from leakbound.release._statistics.statistics import Statistic, Total
 
@@ -117,7 +118,10 @@ class Mean(ClippedQuery, kind="mean"):
         centre += measured[1].outcome.centre if measured[1].outcome else 0.0
         for keys, span in zip(groups, _averages(measured[0], measured[1], 1), strict=True):
             low, value, high = (min(max(centre + end, least), most) for end in span)
-            yield Row(keys=keys, value=value, low=low, high=high)
+            if (low, high) == (-math.inf, math.inf):
+                yield Row(keys=keys, value=None, caution=TOO_FEW)
+            else:
+                yield Row(keys=keys, value=value, low=low, high=high)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,6 +9,7 @@ from leakbound.release._sql.relations import Estimand, Noisy, Select, definition
 from leakbound.release._sql.terms import Term
 
 Measure = tuple[Noisy, Estimand]
+_BY_ROW = "mean", "quantile", "variance"
 
 
 @dataclass
@@ -22,7 +23,7 @@ class Origins:
 
 
 def origins_of(column: Term) -> Origins:
-    """Only that of a quantile, a variance or a grouping set differs from row to row."""
+    """Only that of a mean, a quantile, a variance or a grouping set differs from row to row."""
     (select, inner), found = definition(column), Origins()
     is_by_row = (
         isinstance(select, Select)
@@ -31,7 +32,7 @@ def origins_of(column: Term) -> Origins:
     )
     for part in dict.fromkeys(x for x in inner.walk() if x.op == "ref" and x.is_noisy):
         measures = list(_measures(part))
-        differs = any(x.sets or one.function in ("quantile", "variance") for x, one in measures)
+        differs = any(x.sets or one.function in _BY_ROW for x, one in measures)
         if is_by_row and differs and (code := field_of(part, "caution")):
             found.codes.append(select.add(code))
         else:

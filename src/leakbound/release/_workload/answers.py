@@ -114,6 +114,7 @@ def _with_chosen(
         # A cap on a quantile's rows only weighs its units anew.
         if doubt[0] != TOO_ALIKE and query._has_intervals:
             rows = tuple(replace(row, value=None) for row in rows)
+            notes = answer.notes
         notes = (doubt[1], *notes)
     elif any(math.inf in (-(row.low or 0), row.high) for row in rows):
         notes = (ON_OPEN_ENDS, *notes)

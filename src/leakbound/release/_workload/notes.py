@@ -11,8 +11,8 @@ from leakbound.release._statistics.statistics import Statistic
 
 ON_OPEN_ENDS = (
     "An interval with an open end is that of a group which has too few units to show that they are "
-    "within its cap, or many that are not. Its value may be far off. State the bounds, or raise "
-    "the cost."
+    "within its bounds, or much that lies beyond them. Its value may be far off. State the bounds, "
+    "or raise the cost."
 )
 
 
@@ -88,8 +88,10 @@ def note_on_chosen(bound: ChosenBound, unit: str) -> str:
     """It follows from noisy values alone."""
     cut = _about(bound.cut, bound.cut_error)
     if bound.low is not None:
-        ends = f"[{bound.low:.15g}, {bound.high:.15g}]"
-        return f"The range chosen is {ends}, and {cut} values lie beyond it."
+        width = bound.high - bound.low
+        digits = 3 - math.floor(math.log10(width)) if width > 0 else 300
+        ends = f"[{round(bound.low, digits):.15g}, {round(bound.high, digits):.15g}]"
+        return f"The range chosen is about {ends}, and {cut} values lie beyond it."
     excess = _about(bound.excess or 0, bound.excess_error or 0)
     if bound.kind == "max_rows":
         return (
@@ -108,8 +110,8 @@ def note_on_chosen(bound: ChosenBound, unit: str) -> str:
 
 
 def _about(number: float, error: float) -> str:
-    value, reach = (f"{float(f'{x:.2g}'):,.12g}" for x in (number, error))
-    return f"about {value} (\u00b1{reach})"
+    value, reach, most = (f"{float(f'{x:.2g}'):,.12g}" for x in (number, error, number + error))
+    return f"about {value} (\u00b1{reach})" if number >= error else f"at most about {most}"
 
 
 def _counted(count: int, noun: str) -> str:

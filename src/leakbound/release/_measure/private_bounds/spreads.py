@@ -36,6 +36,8 @@ _RINGS = (STEPS // 8, STEPS // 4, STEPS // 2, STEPS - 1)
 """Where each begins. The last has the values that are clipped."""
 _LEAST_INDEX, _LEAST_GROWTH, _MOST_GROWTH = 1.0, 0.1, 2.0
 """Of a tail, and of what its index gains in an octave."""
+_MOST_UNSEEN = 2
+"""A tail that may hold this many times what was measured is too heavy to be continued."""
 _FALSE_ALARM = 2e-3
 _LEAST_POINTS = 2 * _HEADROOM + 1
 """Across the range of a search that stops at once."""
@@ -144,7 +146,8 @@ class _VarianceLaw(RangeLaw):
         is_spread = max(squares - clipped, (sum(rings[:-1]) - clipped) / 1.2) > clear
         if (low <= 0 or not is_spread) and (clear + clipped) * rows > 0.5:
             return TOO_FEW if is_spread else TOO_ALIKE
-        high += clipped_squares(rings, used * self._rings.deviation, 1 / rows) / counts[1]
+        unseen = clipped_squares(rings, used * self._rings.deviation, 1 / rows) / counts[1]
+        high += unseen if unseen <= _MOST_UNSEEN * high else math.inf
         return max(low, 0.0), value, max(high, value)
 
 
