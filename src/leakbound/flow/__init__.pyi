@@ -17,7 +17,8 @@ from ._measures.orders import (
     Shannon as Shannon,
     Sibson as Sibson,
 )
-from ._measures.soft_guesses import InformationGain as InformationGain, SoftGuess as SoftGuess
+from ._measures.soft.information_gain import InformationGain as InformationGain
+from ._measures.soft.soft_guess import SoftGuess as SoftGuess
 from ._measures.worst_cases import AnyGain as AnyGain, Lift as Lift, LocalDP as LocalDP
 from ._questions import (
     Vulnerability as Vulnerability,

@@ -1,8 +1,6 @@
 """g-leakage: gain and loss functions as matrices, under generalized means."""
 
-import math
 from collections.abc import Hashable, Iterable
-from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from typing import Any, Self
@@ -11,20 +9,14 @@ import numpy as np
 
 from leakbound._core.errors import located
 from leakbound._core.files import FilePath, as_path
-from leakbound._numerics.bounds import Bounds
-from leakbound._numerics.power_mean import logs_of
-from leakbound._numerics.rounding import SLACK, TINY, Floats, up
+from leakbound._numerics.rounding import SLACK, TINY, Floats
 from leakbound.flow._channels.channel import Channel
-from leakbound.flow._channels.labelled import Labelled, Labels, as_labelled, matching
+from leakbound.flow._channels.labelled import Labels, as_labelled, matching
 from leakbound.flow._channels.matrix_file import read_matrix
-from leakbound.flow._measures.attackers import Attacker
-from leakbound.flow._measures.base import AVERAGE, Capacity, LeakageForm, Posteriors, rounding_of
+from leakbound.flow._measures.attackers.tables import TableAttacker
+from leakbound.flow._measures.base import LeakageForm, Posteriors, rounding_of
 from leakbound.flow._measures.closed_forms import (
-    bayes_capacity,
-    largest_distance,
     least_probability,
-    local_dp,
-    used_columns,
 )
 from leakbound.flow._measures.means import (
     ARITHMETIC,
@@ -34,14 +26,10 @@ from leakbound.flow._measures.means import (
     scale_of,
 )
 from leakbound.flow._measures.recognition import recognised
-from leakbound.flow._solvers.envelopes import PLAIN, Scale
-from leakbound.flow._solvers.linear_program import Unsolved
-from leakbound.flow._solvers.strategies import by_strategies
-
-_MOST_FACES = 32
+from leakbound.flow._solvers.envelopes import PLAIN
 
 
-class Payoff(Attacker):
+class Payoff(TableAttacker):
     def __init__(
         self,
         matrix: object,
@@ -92,10 +80,6 @@ class Payoff(Attacker):
         guesses, secrets = self.matrix.shape
         return f"<{type(self).__name__} of {guesses} guesses and {secrets} secrets>"
 
-    @property
-    def _is_linear(self) -> bool:
-        return is_arithmetic(self._mean) and is_arithmetic(self._outer)
-
     def _for(self, channel: Channel) -> Self:
         count, name = len(channel.matrix), type(self).__name__.lower()
         size, of = self.matrix.shape[1], "the secrets; a row is a guess, and a column a secret"
@@ -113,21 +97,9 @@ class Payoff(Attacker):
         known._mean, known._outer = recognised(self._mean, *ends), recognised(self._outer, *ends)
         return known
 
-    def _outer_mean(self) -> Average:
-        return self._outer
-
-    def _inner_mean(self) -> Average:
-        return self._mean
-
-    def _menu(self) -> Floats:
-        return self.matrix
-
     def _payoffs(self, beliefs: Floats) -> Floats:
         best: Floats = self.matrix[self._scores(beliefs).argmax(axis=1)]
         return best
-
-    def _range(self, secrets: int) -> tuple[float, float]:
-        return float(self.matrix.min()), float(self.matrix.max())
 
     def _errors(
         self, matrix: Floats, prior: Floats, form: LeakageForm, before: float, after: float
@@ -192,98 +164,6 @@ class Payoff(Attacker):
         scores: Floats = (self.matrix * (self._sign * prior)) @ matrix
         return scores
 
-    def _capacity(self, matrix: Floats, form: LeakageForm, tolerance: float) -> Capacity:
-        if (by_faces := self._by_faces(matrix, form, tolerance)) is not None:
-            return by_faces
-        upper = self._ceiling(matrix, form)
-        starts: list[Floats] = []
-        has_programs = self._is_linear and not form.worst_case
-        if has_programs and (form.additive or self.matrix.min() >= 0):
-            # With no answer from the solver, the ceiling and the search still hold.
-            with suppress(Unsolved):
-                proved, starts = by_strategies(
-                    used_columns(matrix),
-                    self.matrix,
-                    self._sign,
-                    form.additive,
-                    rounding_of(matrix) + rounding_of(self.matrix),
-                )
-                upper = min(upper, proved)
-        return self._narrowed(
-            matrix, form, tolerance, min(upper, self._by_means(matrix, form)), *starts
-        )
-
-    def _by_faces(self, matrix: Floats, form: LeakageForm, tolerance: float) -> Capacity | None:
-        """At a power of 0 or less, one payoff of 0 at a possible secret makes a guess worth 0.
-
-        If no output rules a secret out, each set of secrets has its own guesses, with no such jump.
-        """
-        inner, is_paid = scale_of(self._mean), self.matrix > 0
-        has_jumps = inner and inner.in_logs and inner.rate <= 0 and self.matrix.min() == 0
-        if not has_jumps or not used_columns(matrix).all():
-            return None
-        faces: set[frozenset[int]] = set()
-        for row in is_paid if self._sign > 0 else [is_paid.all(axis=0)]:
-            paid = frozenset(np.flatnonzero(row).tolist())
-            faces |= {paid, *(paid & face for face in faces)}
-            if len(faces) > _MOST_FACES:
-                return None
-        found = []
-        for face in sorted(sorted(face) for face in faces if face):
-            part, kept = copy(self), self.matrix[:, face]
-            part._table = Labelled(kept[kept.all(axis=1)])
-            capacity, prior = part._capacity(matrix[face], form, tolerance), np.zeros(len(matrix))
-            prior[face] = np.maximum(capacity.prior, 1e-100)
-            found.append(replace(capacity, prior=prior))
-        if not found:
-            return self._searched(matrix, form, 0.0)
-        best = max(found, key=lambda capacity: capacity.lower)
-        return replace(best, upper=max(capacity.upper for capacity in found))
-
-    def _by_means(self, matrix: Floats, form: LeakageForm) -> float:
-        """A bound from the capacity for all gains or losses, which the mean's function gives."""
-        inner, outer = scale_of(self._mean), scale_of(self._outer)
-        if inner is None or math.isinf(inner.rate) or (self.matrix.min() < 0 and not form.additive):
-            return math.inf
-        if inner == PLAIN and not form.additive:
-            inner = Scale(1.0, in_logs=True)
-        if outer == PLAIN and not form.additive:
-            outer = Scale(1.0, in_logs=True)
-        if inner.in_logs == form.additive or not inner.rate:
-            return math.inf
-        most = local_dp(matrix).upper
-        is_milder = (
-            outer
-            and outer.in_logs == inner.in_logs
-            and self._sign * outer.rate <= self._sign * inner.rate
-        )
-        if is_milder and not form.worst_case:
-            is_gain = self._sign * inner.rate > 0
-            most = bayes_capacity(matrix).upper if is_gain else most_loss_ratio(matrix, form)
-        return up(most / abs(inner.rate))
-
-    def _maximal(self, matrix: Floats, tolerance: float) -> Bounds:
-        # A function of the secret sees a mixture of the rows, whose ceiling is no higher.
-        return Bounds(
-            self._capacity(matrix, AVERAGE, tolerance).lower, self._ceiling(matrix, AVERAGE)
-        )
-
-    def _ceiling(self, matrix: Floats, form: LeakageForm) -> float:
-        least, most = float(self.matrix.min()), float(self.matrix.max())
-        is_linear = is_arithmetic(self._mean) and (form.worst_case or self._is_linear)
-        if form.additive:
-            span = float(np.ptp(self.matrix, axis=1).max())
-            share = largest_distance(matrix).upper if self._is_linear and not form.worst_case else 1
-            return up(span * share if is_linear else most - least)
-        if least < 0:
-            return math.inf
-        ceiling = up(math.log(most / least) + SLACK) if least else math.inf
-        if not is_linear:
-            return ceiling
-        if self._sign < 0:
-            return min(ceiling, most_loss_ratio(matrix, form))
-        return min(ceiling, (local_dp if form.worst_case else bayes_capacity)(matrix).upper)
-
 
 class Gain(Payoff):
     """g-leakage: the attacker makes the guess whose mean gain is largest.
@@ -322,10 +202,3 @@ class Loss(Payoff):
 def secrets_of(payoff: Payoff) -> Labels | None:
     """The labels of its columns, if it has any."""
     return payoff._table.columns
-
-
-def most_loss_ratio(matrix: Floats, form: LeakageForm) -> float:
-    """For any losses >= 0. A share of the channel says nothing, and leaves the prior loss."""
-    if form.worst_case:
-        return local_dp(matrix).upper
-    return up(rounding_of(matrix) - float(logs_of(np.array(matrix.min(axis=0).sum()))))

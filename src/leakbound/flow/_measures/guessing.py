@@ -10,7 +10,9 @@ from leakbound._core import checks
 from leakbound._numerics.bounds import Bounds
 from leakbound._numerics.rounding import SLACK, Floats, down, up
 from leakbound.flow._channels.labelled import Labels
-from leakbound.flow._measures.attackers import Attacker
+from leakbound.flow._measures.attackers.attacker import Attacker
+from leakbound.flow._measures.attackers.narrowing import narrowed
+from leakbound.flow._measures.attackers.tables import most_loss_ratio
 from leakbound.flow._measures.base import (
     Capacity,
     LeakageForm,
@@ -27,7 +29,6 @@ from leakbound.flow._measures.closed_forms import (
     unit_capacity,
     worst_case_bayes_capacity,
 )
-from leakbound.flow._measures.gains import most_loss_ratio
 from leakbound.flow._solvers.prior_search import best_subset
 
 _BLOCK_ENTRIES = 2**15
@@ -84,8 +85,8 @@ class Bayes(Attacker):
         if form.worst_case:
             most = min(local_dp(matrix).upper, up(SLACK + math.log(count / tries)))
             upper = up(-math.expm1(-most)) if form.additive else most
-            return self._narrowed(
-                matrix, form, tolerance, upper, worst_case_bayes_capacity(matrix).prior
+            return narrowed(
+                self, matrix, form, tolerance, upper, worst_case_bayes_capacity(matrix).prior
             )
         ratio = bayes_capacity(matrix, tries)
         if not form.additive:
@@ -132,7 +133,7 @@ class Guessing(Attacker):
         else:
             upper = (most - 1) * (1 if form.worst_case else unit_capacity(matrix).upper)
         if form.worst_case or len(matrix) * matrix.size > _MOST_PAIR_ENTRIES:
-            return self._narrowed(matrix, form, tolerance, up(upper))
+            return narrowed(self, matrix, form, tolerance, up(upper))
         return capped(_guessing_capacity(matrix, form.additive), up(upper))
 
 

@@ -13,7 +13,9 @@ from leakbound.flow._measures.base import WORST_CASE, Capacity, LeakageForm
 from leakbound.flow._measures.closed_forms import worst_case_divergence
 from leakbound.flow._measures.means import MAXIMUM, Average, ExponentialMean, PowerMean
 from leakbound.flow._measures.renyi_capacity import power_of, renyi_capacity
-from leakbound.flow._measures.soft_guesses import SoftAttacker, SoftMeasure, TiltedMeasure, tilted
+from leakbound.flow._measures.soft.base import SoftMeasure, TiltedMeasure
+from leakbound.flow._measures.soft.best_guess import tilted
+from leakbound.flow._measures.soft.soft_guess import SoftAttacker
 
 
 class _RenyiVulnerability(SoftAttacker):

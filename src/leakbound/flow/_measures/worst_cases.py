@@ -49,7 +49,8 @@ from leakbound.flow._measures.means import (
     PowerMean,
     is_arithmetic,
 )
-from leakbound.flow._measures.soft_guesses import SoftMeasure, tilted
+from leakbound.flow._measures.soft.base import SoftMeasure
+from leakbound.flow._measures.soft.best_guess import tilted
 from leakbound.flow._solvers.relaxations import Span
 
 

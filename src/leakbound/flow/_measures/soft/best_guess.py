@@ -1,5 +1,6 @@
-"""The optimal soft guess under an exponential mean or a user's own, by Lagrangian duality."""
+"""The optimal soft guess under each kind of mean."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -13,6 +14,40 @@ _TINY = 1e-300
 _GRID = np.append(-np.geomspace(690, 1e-3, 160), 0.0)
 _ZOOM = np.linspace(0, 1, 17)
 _TOLERANCE = 1e-9
+
+
+def tilted(
+    beliefs: Floats, reference: Floats, order: float, shortfalls: Floats | float = 0.0
+) -> tuple[Floats, Floats]:
+    """The Renyi divergence of each belief from a reference, and the guess that earns it.
+
+    That guess is in proportion to belief^order reference^(1 - order).
+    """
+    with np.errstate(all="ignore"):
+        lifts = np.where(beliefs > 0, logs_of(beliefs) - shortfalls - logs_of(reference), -np.inf)
+        gaps = lifts - lifts.max(axis=1, keepdims=True)
+        weights = reference * np.where(gaps == 0, 1.0, np.exp(order * gaps))
+    weights[beliefs == 0] = 0
+    values = faint_mean(beliefs, shortfalls, lifts, order - 1)
+    return values, weights / weights.sum(axis=1, keepdims=True)
+
+
+def best_for_power(
+    beliefs: Floats, reference: Floats, power: float, shortfalls: Floats | float
+) -> tuple[Floats, Floats]:
+    """The log of the greatest power mean of guess / reference."""
+    if power < 1:
+        return tilted(beliefs, reference, order_of(power), shortfalls)
+    # The mean is convex in the guess, so the best one names a single secret.
+    with np.errstate(invalid="ignore"):
+        logs = (logs_of(beliefs) - shortfalls) / power - logs_of(reference)
+    logs = np.where(beliefs > 0, logs, -np.inf)
+    return logs.max(axis=1), np.eye(beliefs.shape[1])[logs.argmax(axis=1)]
+
+
+def order_of(power: float) -> float:
+    """The Renyi order of a mean's power or rate, or NaN if it has none."""
+    return 1 / (1 - power) if power < 1 else math.inf if power == 1 else math.nan
 
 
 def exponential_guess(

@@ -1,0 +1,1 @@
+"""Capacities of attackers who make the guess of best mean payoff."""

@@ -1,0 +1,1 @@
+"""Leakage to an attacker whose guess is a distribution over the secrets (a soft guess)."""
