@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
@@ -169,8 +169,8 @@ class BeliefMeasure(Measure):
     def _change(self, before: float, after: float, additive: bool) -> float:
         if additive or self._in_nats:
             change = self._sign * (after - before)
-        elif before > 0 and after >= 0:
-            change = self._sign * float(logs_of(np.array(after)) - math.log(before))
+        elif min(before, after) >= 0 and (before or (after and self._sign > 0)):
+            change = self._sign * float(logs_of(np.array(after)) - logs_of(np.array(before)))
         else:
             raise BadValue(
                 "measure",
@@ -200,7 +200,7 @@ class BeliefMeasure(Measure):
         form: LeakageForm,
         upper: float,
         *starts: Floats,
-        bounds: Relaxation | None = None,
+        bounds: Iterable[Relaxation] = (),
         tolerance: float = 1e-9,
     ) -> Capacity:
         """From a search over priors under an upper bound that is known, and branch and bound."""
@@ -232,7 +232,7 @@ def searched(
     starts: Sequence[Floats],
     *,
     evaluations: int,
-    bounds: Relaxation | None,
+    bounds: Iterable[Relaxation],
     tolerance: float,
 ) -> Capacity:
     """`certain` gives the leakage that a prior has for sure."""

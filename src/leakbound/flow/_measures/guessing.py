@@ -1,5 +1,6 @@
 """Bayes vulnerability (min-entropy leakage) and guessing entropy."""
 
+import itertools
 import math
 from dataclasses import dataclass, replace
 from typing import Any
@@ -29,6 +30,7 @@ from leakbound.flow._measures.closed_forms import (
     unit_capacity,
     worst_case_bayes_capacity,
 )
+from leakbound.flow._solvers.branch_and_bound import FEW_SECRETS
 from leakbound.flow._solvers.prior_search import best_subset
 
 _BLOCK_ENTRIES = 2**15
@@ -65,6 +67,9 @@ class Bayes(Attacker):
 
     def _payoffs(self, beliefs: Floats) -> Floats:
         return (_ranks(beliefs) <= self.tries).astype(float)
+
+    def _menu(self, secrets: int) -> Floats | None:
+        return _in_every_order(self, secrets)
 
     def _range(self, secrets: int) -> tuple[float, float]:
         return down(min(self.tries / secrets, 1.0)), 1.0
@@ -123,6 +128,9 @@ class Guessing(Attacker):
     def _payoffs(self, beliefs: Floats) -> Floats:
         return _ranks(beliefs)
 
+    def _menu(self, secrets: int) -> Floats | None:
+        return _in_every_order(self, secrets)
+
     def _range(self, secrets: int) -> tuple[float, float]:
         return 1.0, (secrets + 1) / 2
 
@@ -135,6 +143,13 @@ class Guessing(Attacker):
         if form.worst_case or len(matrix) * matrix.size > _MOST_PAIR_ENTRIES:
             return narrowed(self, matrix, form, tolerance, up(upper))
         return capped(_guessing_capacity(matrix, form.additive), up(upper))
+
+
+def _in_every_order(measure: Attacker, secrets: int) -> Floats | None:
+    if secrets > FEW_SECRETS:
+        return None
+    orders = np.array(list(itertools.permutations(range(secrets))), dtype=float)
+    return np.unique(measure._payoffs(orders), axis=0)
 
 
 def _ranks(beliefs: Floats) -> Floats:

@@ -26,6 +26,7 @@ from leakbound.flow._solvers.prior_search import best_subset
 
 _LEAST_LOG = -750.0
 _NEAR_ZERO = 1e-3
+_LEAST_HELD, _CUTS = -700.0, np.linspace(0, 1, 9)
 
 
 def power_of(order: float) -> float:
@@ -103,7 +104,7 @@ class _Problem:
     def certified(self, probabilities: Floats, log_q: Floats) -> Capacity:
         found, errors = self._divergences(log_q)
         upper = float((found + errors).max())
-        return Capacity(min(self._least_information(probabilities), upper), upper, probabilities)
+        return Capacity(min(self.least_information(probabilities), upper), upper, probabilities)
 
     def _divergences(self, log_q: Floats) -> tuple[Floats, Floats]:
         log_q = np.maximum(log_q - log_q.max(), _LEAST_LOG)
@@ -111,7 +112,7 @@ class _Problem:
         found, errors = divergences(self.matrix, self.logs, log_q, self.order)
         return found, errors + self._log_error - SLACK * log_q.min()
 
-    def _least_information(self, probabilities: Floats) -> float:
+    def least_information(self, probabilities: Floats) -> float:
         """Sibson's, as a mean over the outputs of each posterior's divergence from the prior."""
         # Leaving out what could underflow only gives the information at a prior next to this one.
         rows = probabilities > 1e-100
@@ -138,9 +139,23 @@ def arimoto_capacity(matrix: Floats, order: float, tolerance: float) -> Capacity
     if order == math.inf:
         return found
     # Arimoto's information at a prior is Sibson's at that prior to the power of the order.
-    logs = logs_of(found.prior)
+    gaps = logs_of(found.prior / found.prior.max())
     with np.errstate(over="ignore"):
-        return replace(found, prior=as_distribution(np.exp((logs - logs.max()) / order)))
+        logs = gaps / order
+    if found.prior[logs < _LEAST_HELD].sum() < tolerance / 1000:
+        return replace(found, prior=as_distribution(np.exp(logs)))
+    # No floats hold that prior. Each entry that is too small is raised, or else dropped.
+    problem, tried = _Problem(used_columns(matrix), order), []
+    for least in np.quantile(
+        np.append(gaps[logs < _LEAST_HELD].clip(-99), 0), _CUTS, method="higher"
+    ):
+        is_kept = (logs >= _LEAST_HELD) | (gaps >= least)
+        prior = as_distribution(np.exp(np.maximum(logs, _LEAST_HELD)) * is_kept)
+        tilt = as_distribution(np.exp(order * logs_of(prior)))
+        tried.append(
+            Capacity(min(problem.least_information(tilt), found.upper), found.upper, prior)
+        )
+    return max(tried, key=lambda capacity: capacity.lower)
 
 
 def _support_capacity(matrix: Floats, tolerance: float) -> Capacity:

@@ -17,7 +17,7 @@ from leakbound.flow._channels.channel import Channel
 from leakbound.flow._channels.labelled import Labelled, as_labelled, matching
 from leakbound.flow._measures.any_gain.capacity import level_capacity
 from leakbound.flow._measures.any_gain.levels import LevelSearch
-from leakbound.flow._measures.any_gain.means import BuiltIn, built_in
+from leakbound.flow._measures.any_gain.means import BuiltIn, as_powers, built_in
 from leakbound.flow._measures.any_gain.powers import (
     log_factors,
     log_lifts,
@@ -45,8 +45,6 @@ from leakbound.flow._measures.means import (
     ARITHMETIC,
     MAXIMUM,
     Average,
-    ExponentialMean,
-    PowerMean,
     is_arithmetic,
 )
 from leakbound.flow._measures.soft.base import SoftMeasure
@@ -108,17 +106,7 @@ class AnyGain(OverAttackers):
         mean, outer_mean = self._means(form)
         if form.additive:
             return LevelSearch(mean, outer_mean, additive=True)
-        # Small gains make an exponential mean the ordinary one, and large gains an extreme.
-        if isinstance(mean, PowerMean) and isinstance(outer_mean, ExponentialMean):
-            return mean.power, math.inf if outer_mean.rate > 0 else 1.0
-        if isinstance(mean, PowerMean) and isinstance(outer_mean, PowerMean):
-            return mean.power, outer_mean.power
-        if isinstance(mean, ExponentialMean) and mean.rate > 0:
-            if isinstance(outer_mean, PowerMean):
-                return 1.0, outer_mean.power
-            if outer_mean.rate <= mean.rate:
-                return 1.0, 1.0
-        return LevelSearch(mean, outer_mean, additive=False)
+        return as_powers(mean, outer_mean) or LevelSearch(mean, outer_mean, additive=False)
 
     def _leakage(self, matrix: Floats, prior: Floats, form: LeakageForm) -> float:
         self._require(form)
@@ -168,7 +156,7 @@ class AnyGain(OverAttackers):
             min(up(distance.upper * (1 - 1 / len(matrix))), bounds.ceiling()),
             [distance.prior],
             evaluations=int(np.clip(2e8 / matrix.size, 20, 4000)),
-            bounds=bounds,
+            bounds=[bounds],
             tolerance=tolerance,
         )
 

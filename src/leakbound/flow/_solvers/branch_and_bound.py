@@ -1,7 +1,8 @@
 """Branch and bound over simplices of priors, thousands at a time, within a fixed amount of work."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,8 @@ class Relaxation(ABC):
     matrix: Floats
     secrets: int
     parts: int = 1
+    outputs: Any = None
+    """The one that each part is about, if it is not about all."""
     cost: float
     """About how many numbers it works out for one simplex."""
     order: float = 1.0
@@ -49,9 +52,18 @@ class Relaxation(ABC):
     def coordinates(self, priors: Floats, parts: Any) -> Floats:
         """Of some priors for each simplex. Its bound is loose where they are far apart in these."""
         columns = self.matrix + 1e-4 * self.matrix.max(axis=0)
-        totals = priors @ (columns.T[parts, :, None] if self.parts > 1 else columns)
+        totals = priors @ (
+            columns if self.outputs is None else columns.T[self.outputs[parts], :, None]
+        )
         logs = np.log(totals) * (self.stretch / np.sqrt(totals.shape[-1]))
         return np.concatenate([priors**self.root, logs], axis=-1)
+
+    def halves(self, vertices: Floats, parts: Any, excess: Floats) -> tuple[Any, Any]:
+        """Which parts to halve in place of their simplices, and the first halves' numbers.
+
+        The second halves' are one more. Each bound is over the lower one by its excess.
+        """
+        return np.zeros(len(parts), dtype=bool), parts
 
     def prior_at(self, point: Floats) -> Floats:
         weights = (point / point.max()) ** (1 / self.order)
@@ -73,55 +85,74 @@ class Relaxation(ABC):
 
 
 def branch_and_bound(
-    relaxation: Relaxation,
+    relaxations: Iterable[Relaxation],
     certain: Callable[[Floats], float],
     known: tuple[float, float, Floats],
     tolerance: float,
 ) -> tuple[float, float, Floats]:
     """Narrow a lower bound, an upper bound and the prior that attains the first.
 
-    `certain` gives the leakage that a prior has for sure.
+    `certain` gives the leakage that a prior has for sure. While the bounds are wide, each
+    relaxation gets a short search and a start on the long one, and the best of them finishes that.
     """
-    (lower, upper, prior), count = known, relaxation.secrets
-    goal = max(tolerance / 2, relaxation.resolution)
-    share = min(_UNIT_COST / relaxation.cost, 1.0)
-    short = share * _SHORT
-    long = _LONG * min(_UNIT_COST / relaxation.cost, 2.0) if count <= FEW_SECRETS else short
-    if count > MOST_SECRETS or relaxation.parts > long or upper <= lower + tolerance:
+    found, pools = _Found(certain, *known, tolerance), []
+    if len(found.prior) > MOST_SECRETS or found.upper <= found.lower + tolerance:
         return known
     with np.errstate(all="ignore"):
-        pool = _Pool(relaxation, int(long))
-        new, work, settled = pool.roots(), 0, lower
-        for _ in range(_MOST_ROUNDS):
-            for tried in pool.add(*new, lower + goal):
-                if (found := certain(tried)) > lower:
-                    lower, prior = found, tried
-            work += len(new[0])
-            settled = max(settled, pool.drop(lower + goal))
-            highest = float(pool.uppers.max(initial=-np.inf))
+        for relaxation in relaxations:
+            if relaxation.parts <= (pool := _Pool(relaxation)).long:
+                pools.append(pool)
+                found.search(pool, pool.short)
+            if not found.is_wide or len(found.prior) > FEW_SECRETS:
+                break
+        for share, count in ((0.15, len(pools)), (1, 1)):
             # A bound that the short search leaves infinite is likely to stay so.
-            is_wide = _NARROW * abs(lower) < min(highest, upper) - lower and highest < np.inf
-            left = (long if is_wide else short) - work
-            if left < 2 or min(highest, upper) <= lower + goal or pool.least < _LEAST_SHARE:
+            for pool in sorted(pools, key=lambda pool: pool.highest)[:count]:
+                if found.is_wide and pool.highest < np.inf:
+                    found.search(pool, share * pool.long)
+    return found.lower, found.upper, found.prior
+
+
+@dataclass
+class _Found:
+    certain: Callable[[Floats], float]
+    lower: float
+    upper: float
+    prior: Floats
+    tolerance: float
+
+    @property
+    def is_wide(self) -> bool:
+        return self.upper > self.lower + max(_NARROW * self.lower, self.tolerance)
+
+    def search(self, pool: "_Pool", work: float) -> None:
+        """Until the pool has done this much, or only a short search if the bounds get narrow."""
+        goal = max(self.tolerance / 2, pool.relaxation.resolution)
+        while pool.rounds < _MOST_ROUNDS and pool.least >= _LEAST_SHARE:
+            left = (work if self.is_wide else pool.short) - pool.work
+            if pool.work and (left < 2 or self.upper <= self.lower + goal or not len(pool.uppers)):
                 break
             # Small batches keep to the worst simplices, and large ones are faster.
-            new = pool.split(int(min(left / 2, max(share * 250, work / 16, 1))))
-        else:
-            pool.add(*new, lower + goal)
-    return lower, min(upper, float(pool.uppers.max(initial=max(settled, lower)))), prior
+            batch = int(min(left / 2, max(pool.short / 60, pool.work / 16, 1)))
+            new = pool.split(batch, self.lower) if pool.work else pool.roots()
+            for tried in pool.add(*new, self.lower + goal):
+                if (found := self.certain(tried)) > self.lower:
+                    self.lower, self.prior = found, tried
+            pool.drop(self.lower + goal)
+            self.upper = min(self.upper, max(pool.highest, self.lower))
 
 
 class _Pool:
     """The simplices that are still open, as positions in one table of vertices."""
 
-    def __init__(self, relaxation: Relaxation, most: int) -> None:
+    def __init__(self, relaxation: Relaxation) -> None:
         self.relaxation, count = relaxation, relaxation.secrets
-        corners = np.tile(np.eye(count), (relaxation.parts, 1))
-        rows = relaxation.at(corners, np.repeat(np.arange(relaxation.parts), count))[1]
-        self.size = len(corners)
-        self.points = np.empty((self.size + most, count))
-        self.rows = np.empty((self.size + most, rows.shape[1]))
-        self.points[: self.size], self.rows[: self.size] = corners, rows
+        share = _UNIT_COST / relaxation.cost
+        self.short = _SHORT * min(share, 1.0)
+        self.long = _LONG * min(share, 2.0) if count <= FEW_SECRETS else self.short
+        self.size = self.work = self.rounds = 0
+        self.settled = -np.inf
+        """The highest bound of a simplex that is closed."""
         self.cells, self.parts = np.empty((0, count), dtype=int), np.empty(0, dtype=int)
         self.uppers: Floats = np.empty(0)
         self.weights: Floats = np.empty((0, count))
@@ -129,12 +160,23 @@ class _Pool:
         self.random, self.best, self.best_part = np.random.default_rng(0), np.ones(count), 0
         self.record, self.least = -np.inf, 1.0
 
+    @property
+    def highest(self) -> float:
+        return float(self.uppers.max(initial=self.settled))
+
     def roots(self) -> tuple[Any, Any, Floats]:
-        parts = np.arange(self.relaxation.parts)
+        count, parts = self.relaxation.secrets, np.arange(self.relaxation.parts)
+        corners = np.tile(np.eye(count), (len(parts), 1))
+        rows = self.relaxation.at(corners, parts.repeat(count))[1]
+        self.size = len(corners)
+        self.points = np.empty((self.size + int(self.long), count))
+        self.rows = np.empty((len(self.points), rows.shape[1]))
+        self.points[: self.size], self.rows[: self.size] = corners, rows
         return np.arange(self.size).reshape(len(parts), -1), parts, np.full(len(parts), np.inf)
 
     def add(self, cells: Any, parts: Any, known: Floats, target: float) -> list[Floats]:
         """Bound these simplices, and give the priors that have looked best since the last time."""
+        self.work, self.rounds = self.work + len(cells), self.rounds + 1
         # With the simplices along the fastest axis, sums over the short axes are vectorised.
         vertices, rows = np.asfortranarray(self.points[cells]), np.asfortranarray(self.rows[cells])
         uppers, weights = self.relaxation.bound(vertices, rows, parts, target)
@@ -156,29 +198,31 @@ class _Pool:
         candidates, self.candidates = self.candidates, []
         return candidates
 
-    def drop(self, target: float) -> float:
-        """Close those that are under the target, and give their highest bound."""
+    def drop(self, target: float) -> None:
+        """Close those that are under the target."""
         is_open = self.uppers > target
-        settled = float(self.uppers.max(where=~is_open, initial=-np.inf))
+        self.settled = float(self.uppers.max(where=~is_open, initial=self.settled))
         self._keep(is_open)
-        return settled
 
-    def split(self, most: int) -> tuple[Any, Any, Floats]:
+    def split(self, most: int, lower: float) -> tuple[Any, Any, Floats]:
         """Take out those with the highest bounds, and cut one edge of each."""
         chosen = np.argsort(-self.uppers, kind="stable")[:most]
         cells, parts, uppers = self.cells[chosen], self.parts[chosen], self.uppers[chosen]
-        each = np.arange(len(chosen))
-        first, second, middles = _cuts(
-            self.relaxation, self.points[cells], parts, self.weights[chosen]
-        )
+        weights = self.weights[chosen]
         self._keep(np.isin(np.arange(len(self.uppers)), chosen, invert=True))
-        self.least = min(self.least, float(middles.min(where=middles > 0, initial=1)))
-        places = self.size + each
-        self.points[places], self.rows[places] = middles, self._evaluated(middles, parts)
-        self.size += len(each)
-        halves = np.stack([cells, cells])
-        halves[0, each, first] = halves[1, each, second] = places
-        return halves.reshape(-1, cells.shape[1]), np.tile(parts, 2), np.tile(uppers, 2)
+        is_halved, firsts = self.relaxation.halves(self.points[cells], parts, uppers - lower)
+        halves, each = np.stack([cells, cells]), np.flatnonzero(~is_halved)
+        if len(each):
+            first, second, middles = _cuts(
+                self.relaxation, self.points[cells[each]], parts[each], weights[each]
+            )
+            self.least = min(self.least, float(middles.min(where=middles > 0, initial=1)))
+            places = self.size + np.arange(len(each))
+            self.points[places], self.rows[places] = middles, self._evaluated(middles, parts[each])
+            self.size += len(each)
+            halves[0, each, first] = halves[1, each, second] = places
+        parts = np.where(is_halved, [firsts, firsts + 1], parts).ravel()
+        return halves.reshape(-1, cells.shape[1]), parts, np.tile(uppers, 2)
 
     def _keep(self, kept: Any) -> None:
         self.cells, self.parts = self.cells[kept], self.parts[kept]

@@ -57,6 +57,13 @@ def nonnegative(values: Floats, side: int) -> Floats:
     return np.where(is_negative if side > 0 else is_negative.any(-1, keepdims=True), 0.0, values)
 
 
+def is_within(first: Scale, second: Scale, ends: Floats, side: int) -> bool:
+    """Whether the second mean bounds the first, on all values between these two."""
+    if (first.in_logs or second.in_logs) and ends.min() < 0:
+        return False
+    return bool(side * _rate_in(second.in_logs, first, ends, side) <= side * second.rate)
+
+
 def converted(values: Floats, weights: Floats, source: Scale, target: Scale, side: int) -> Floats:
     """Values whose target mean bounds the source mean of these, and is nearest at these weights.
 

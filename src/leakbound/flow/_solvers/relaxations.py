@@ -11,6 +11,9 @@ from leakbound.flow._solvers.branch_and_bound import DRIFT, Relaxation
 from leakbound.flow._solvers.envelopes import PLAIN, Scale, bent, converted, reweighted, unbent
 from leakbound.flow._solvers.small_games import best_mixes
 
+_STEEPEST = -15
+"""Below this rate, a mean is too near the minimum for a tangent to serve."""
+
 
 class Span(Relaxation):
     """The mean total variation of a row from the outputs' distribution.
@@ -81,17 +84,24 @@ class AdditiveArimoto(Relaxation):
         self, vertices: Floats, rows: Floats, parts: Any, target: float
     ) -> tuple[Floats, Floats]:
         even = np.broadcast_to(1 / self.secrets, rows.shape[:2])
-        values = converted(rows[..., 0], even, Scale(self.power, True), Scale(0.0, True), 1)
         divergences = self._divergences(vertices.mean(axis=1))[:, None]
         found, errors = log_power_mean(vertices, divergences, self.order - 1)
         found += errors + self.error * divergences.max(axis=2)
         found = converted(found, even, Scale(self.order - 1, False), PLAIN, 1)
-        # log(exp(I) - 1) is concave, and so under its tangent.
-        touch = np.maximum(found.mean(axis=1, keepdims=True), found.max(axis=1, keepdims=True) / 2)
-        uppers = values * np.expm1(touch) * np.exp((touch - found) / np.expm1(-touch))
+        uppers = times_expm1(rows[..., 0], self.power, found)
         plain = rows.max(axis=(1, 2)) * np.expm1(found.max(axis=1))
         weights = np.eye(self.secrets)[uppers.argmax(axis=1)]
         return np.fmin(uppers.max(axis=1), plain) * (1 + self.error), (weights + even) / 2
+
+
+def times_expm1(values: Floats, power: float, logs: Floats) -> Floats:
+    """Terms whose largest bounds V (exp(I) - 1), for a power mean V and an ordinary mean I."""
+    even = np.broadcast_to(1 / values.shape[1], values.shape)
+    values = converted(values, even, Scale(power, True), Scale(0.0, True), 1)
+    # log(exp(I) - 1) is concave, and so under its tangent.
+    touch = np.maximum(logs.mean(axis=1, keepdims=True), logs.max(axis=1, keepdims=True) / 2)
+    terms: Floats = values * np.expm1(touch) * np.exp((touch - logs) / np.expm1(-touch))
+    return terms
 
 
 class Information(Relaxation):
@@ -105,9 +115,9 @@ class Information(Relaxation):
     def __init__(self, matrix: Floats, rate: float, outer: Scale, error: float) -> None:
         self.matrix, self.secrets, self.outer = matrix, len(matrix), outer
         # A higher order only raises a divergence.
-        self.inner = Scale(max(rate, -1e6), in_logs=False)
-        self.tilt = self.inner.rate / (1 - self.inner.rate) if rate < 1 else math.inf
-        self.root = min(1 + self.tilt, 1.0) / 2
+        rate = max(rate, -1e6)
+        self.tilt = rate / (1 - rate) if rate < 1 else math.inf
+        self.inner = Scale(rate, in_logs=False) if rate > _STEEPEST else PLAIN
         self.cost = 3 * matrix.size + len(matrix) ** 3 / 2
         self.stretch = 0.5
         self.error = 16 * (error + DRIFT)
@@ -132,7 +142,9 @@ class Information(Relaxation):
         totals = rows.transpose(0, 2, 1)
         # No divergence is above the log of the largest lift, and at order infinity that is exact.
         tops = lifts = self._raised(self.peaks[:, None] - np.log(totals))
-        if self.tilt < math.inf:
+        if self.tilt < 0 and self.inner == PLAIN:
+            tops = self._raised(self._by_supports(vertices, totals))
+        elif self.tilt < math.inf:
             tops = self._raised(unbent(self._tangents(vertices) / totals, self.inner.rate))
         is_finite = (tops < np.inf).all(axis=2, keepdims=True)
         highest = np.fmin(tops.max(axis=2), lifts.max(axis=2))[..., None]
@@ -190,6 +202,21 @@ class Information(Relaxation):
         terms = np.where(totals.all(axis=2, keepdims=True), terms, caps[..., None])
         sums = terms.sum(axis=1) + 100 * self.error * np.abs(terms).sum(axis=1)
         return self._raised(self.outer.out(unbent(sums, rate), 1))
+
+    def _by_supports(self, vertices: Floats, totals: Floats) -> Floats:
+        """Near order 0, values whose ordinary mean bounds a divergence.
+
+        It is log(1 / p) - log(s / p) / (1 - order), for the output's probability p and Sibson's
+        sum s. Both ratios are means of those at the vertices, and a logarithm is concave.
+        """
+        sums = np.einsum("six,yx->syi", vertices, np.exp((1 + self.tilt) * self.logs))
+        centres, logs = totals.mean(axis=2, keepdims=True), np.log(totals)
+        tops: Floats = centres / totals - 1 - np.log(centres) + (np.log(sums) - logs) / self.tilt
+        # Where the probability varies much, the extremes of the two serve better.
+        flat = np.log(sums).min(axis=2) - (1 + self.tilt) * logs.max(axis=2)
+        flat = (flat / self.tilt)[..., None]
+        is_even = totals.min(axis=2, keepdims=True) > centres / 2
+        return np.where(is_even, tops, flat) + self.error * (1 + np.abs(np.log(centres)))
 
     def _tangents(self, vertices: Floats) -> Floats:
         """For each output and vertex. Any reference gives a bound that is linear in the prior."""

@@ -11,16 +11,21 @@ import numpy as np
 
 from leakbound._numerics.power_mean import logs_of
 from leakbound._numerics.rounding import Floats, up
+from leakbound.flow._measures.any_gain.branching import Cells
 from leakbound.flow._measures.any_gain.levels import LevelBounds, LevelSearch
 from leakbound.flow._measures.any_gain.means import MINIMUM, is_at_least, parameter
-from leakbound.flow._measures.any_gain.powers import log_lifts, near, possible
+from leakbound.flow._measures.any_gain.powers import log_lifts, near, possible, power_capacity
 from leakbound.flow._measures.any_gain.reach import OneSecret, Reach
 from leakbound.flow._measures.base import Capacity, rounding_of, uniform_on
-from leakbound.flow._measures.means import MAXIMUM, ExponentialMean
+from leakbound.flow._measures.closed_forms import least_probability, local_dp
+from leakbound.flow._measures.means import MAXIMUM, ExponentialMean, scale_of
+from leakbound.flow._solvers.branch_and_bound import FEW_SECRETS, branch_and_bound
+from leakbound.flow._solvers.envelopes import Scale
 from leakbound.flow._solvers.linear_program import Unsolved, as_distribution, solved
 from leakbound.flow._solvers.prior_search import best_prior
 
 _MOST_PROGRAM_ENTRIES, _MOST_PROGRAMS = 2500, 30
+_MOST_BRANCHED_ENTRIES = 200
 _SURE = np.ones(1)
 
 
@@ -51,7 +56,50 @@ def level_capacity(levels: LevelSearch, matrix: Floats, tolerance: float) -> Cap
             enough=upper - tolerance,
         )
         lower, best = max((lower, best), attained(prior), key=lambda tried: tried[0])
+    if len(matrix) <= FEW_SECRETS and upper > max(1.002 * lower, lower + tolerance):
+        return _branched(levels, matrix, Capacity(lower, upper, best), tolerance)
     return Capacity(lower, upper, best)
+
+
+def _branched(levels: LevelSearch, matrix: Floats, known: Capacity, tolerance: float) -> Capacity:
+    inner, outer = scale_of(levels.mean), scale_of(levels.outer_mean)
+    if not (inner and outer) or math.isinf(inner.rate) or outer.rate == math.inf:
+        return known
+    if least_probability(matrix) < 1e-100 or matrix.size > _MOST_BRANCHED_ENTRIES:
+        return known
+    span, outside = None, 0.0
+    if not levels.additive:
+        if inner.rate > 0 or not matrix.all():
+            return known
+        outer = outer if outer.in_logs else Scale(outer.rate / -inner.rate, in_logs=False)
+        inner = Scale(-1.0, in_logs=False)
+        span, outside = _span(matrix, outer, known.lower, tolerance)
+    with np.errstate(all="ignore"):
+        cells = Cells(matrix, inner, outer, span)
+    lower, upper, prior = branch_and_bound(
+        [cells],
+        lambda prior: _at_prior(levels, matrix, possible(matrix, prior)).lower,
+        (known.lower, known.upper, known.prior),
+        max(tolerance, 1e-4 * known.lower),
+    )
+    return Capacity(lower, min(max(upper, outside), known.upper), possible(matrix, prior))
+
+
+def _span(
+    matrix: Floats, outer: Scale, lower: float, tolerance: float
+) -> tuple[tuple[float, float], float]:
+    """The levels to search for a ratio under the rate -1, and a bound on the leakage at others.
+
+    At a low level v an output reaches at most L v / (1 - L v), and at any v + log(1 / l).
+    """
+    odds = local_dp(matrix).upper
+    power = outer.rate if outer.in_logs or math.isinf(outer.rate) else 1.0
+    steepness = 1.0 if outer.in_logs else 1 + max(outer.rate, 0.0)
+    limit = power_capacity(matrix, 1.0, power, tolerance).upper
+    room = min(max(lower - limit, 0.001 * limit), 0.5)
+    low = room / 2 / steepness / math.exp(odds)
+    high = float(np.clip(odds / math.expm1(lower + 1e-9), 1, 600))
+    return (low, high), up(max(limit + room, math.log1p(odds / high))) + 1e-12
 
 
 def _at_prior(levels: LevelSearch, matrix: Floats, prior: Floats) -> LevelBounds:

@@ -41,3 +41,18 @@ def is_at_least(first: BuiltIn, second: BuiltIn) -> bool:
         for mean in (first, second)
     )
     return power >= other_power and power + rate >= other_power + other_rate
+
+
+def as_powers(mean: BuiltIn, outer_mean: BuiltIn) -> tuple[float, float] | None:
+    """Two powers under whose means the ratio for any gain is the same, if there are any."""
+    # Small gains make an exponential mean the ordinary one, and large gains an extreme.
+    if isinstance(mean, PowerMean) and isinstance(outer_mean, ExponentialMean):
+        return mean.power, math.inf if outer_mean.rate > 0 else 1.0
+    if isinstance(mean, PowerMean) and isinstance(outer_mean, PowerMean):
+        return mean.power, outer_mean.power
+    if isinstance(mean, ExponentialMean) and mean.rate > 0:
+        if isinstance(outer_mean, PowerMean):
+            return 1.0, outer_mean.power
+        if outer_mean.rate <= mean.rate:
+            return 1.0, 1.0
+    return None

@@ -10,6 +10,9 @@ from leakbound.flow._measures.means import ARITHMETIC, Average
 class Attacker(BeliefMeasure):
     """Its value is the best inner mean of a guess's payoffs, which do not depend on the prior."""
 
+    _is_interior = False
+    """Whether every secret stays possible, so that a prior with zeros stands for a limit."""
+
     def _inner_mean(self) -> Average:
         return ARITHMETIC
 

@@ -1,13 +1,20 @@
 """Upper bounds on an attacker's capacity that need no search."""
 
 import math
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from leakbound._core.errors import BadValue
 from leakbound._numerics.rounding import Floats
+from leakbound.flow._measures.any_gain.means import as_powers, built_in
+from leakbound.flow._measures.any_gain.powers import power_capacity
+from leakbound.flow._measures.attackers.attacker import Attacker
 from leakbound.flow._measures.attackers.values import Values, shares_of
+from leakbound.flow._measures.base import LeakageForm
 from leakbound.flow._measures.closed_forms import bayes_capacity
+from leakbound.flow._measures.means import MAXIMUM
 from leakbound.flow._solvers.branch_and_bound import MOST_SECRETS
 from leakbound.flow._solvers.envelopes import bent
 
@@ -35,6 +42,15 @@ def by_shared_part(known: Values) -> float:
         after = known.mean(scale, np.array([share, 1 - share]), pairs, side)
         bounds.append(float(known.leakages(after, grid[:-1])))
     return min(bounds)
+
+
+def by_any_gain(measure: Attacker, matrix: Floats, form: LeakageForm, tolerance: float) -> float:
+    """The capacity for all gains of 0 or more, where it is that of two power means."""
+    with suppress(BadValue):
+        outer_mean = MAXIMUM if form.worst_case else built_in("mean", measure._outer_mean())
+        if powers := as_powers(built_in("mean", measure._inner_mean()), outer_mean):
+            return power_capacity(matrix, *powers, tolerance).upper
+    return math.inf
 
 
 def by_ordinary_mean(known: Values) -> float:
@@ -67,7 +83,7 @@ def by_supports(known: Values) -> tuple[float, list[Floats]]:
     if known.outer.in_logs and known.outer.rate <= 0:
         # However rare its output, a value of 0 makes such a mean 0.
         after = after * ~(possible & (values == 0)).any(axis=1, keepdims=True)
-    before = known.widened(before, -known.side)[:, None, None]
+    before = np.where(before, known.widened(before, -known.side), 0.0)[:, None, None]
     uppers = np.where(sets > 0, known.leakages(after[..., None], before), -np.inf)
     best = np.argsort(-uppers, axis=None)[:20]
     priors = [np.maximum(np.eye(count)[at % count], 1e-300 * sets[at // count]) for at in best]

@@ -12,7 +12,7 @@ import numpy as np
 
 from leakbound._numerics.rounding import Floats
 from leakbound.flow._measures.attackers.attacker import Attacker
-from leakbound.flow._measures.attackers.values import Values, shares_of
+from leakbound.flow._measures.attackers.values import Values, rate_above, shares_of
 from leakbound.flow._solvers.branch_and_bound import Relaxation
 from leakbound.flow._solvers.envelopes import PLAIN, Scale, bent, converted, nonnegative, reweighted
 from leakbound.flow._solvers.small_games import best_mixes
@@ -27,10 +27,13 @@ class Comparison(Values, Relaxation):
         super().__init__(measure, matrix, inner, outer, additive)
         self.is_worst_case = self.side * outer.rate == math.inf
         self.parts = matrix.shape[1] if self.is_worst_case else 1
+        self.outputs = np.arange(self.parts) if self.is_worst_case else None
         # A ratio of two power means, or a difference of exponential ones, is greatest at a vertex.
         self.common = inner if inner.in_logs != additive else PLAIN
         menu = measure._menu(len(matrix))
         self.menu = menu if menu is not None and len(menu) <= 2 * len(matrix) + 2 else None
+        if menu is not None and measure._is_interior:
+            self.menu = menu * menu.all(axis=1, keepdims=True)
         guesses = 1 if menu is None else len(menu)
         outputs = matrix.shape[1] / self.parts
         self.cost = len(matrix) * (
@@ -45,19 +48,19 @@ class Comparison(Values, Relaxation):
         is_singular &= (inner.in_logs or outer.in_logs) and max(
             abs(inner.rate), abs(outer.rate)
         ) <= 8
-        self.is_far = math.isfinite(self.excess) and (self.excess >= 3 or is_singular)
+        self.is_far = not math.isinf(self.excess) and (self.excess >= 3 or is_singular)
         if self.is_far:
             self.cost, self.stretch = 1.5 * self.cost, 0.5
 
     def at(self, priors: Floats, parts: Any) -> tuple[Floats, Floats]:
-        columns = self.matrix.T[parts, None] if self.is_worst_case else self.matrix.T
+        columns = self.matrix.T[self.outputs[parts], None] if self.is_worst_case else self.matrix.T
+        possible = (columns > 0) & ((priors > 0) | self.measure._is_interior)[:, None]
         joint = np.asfortranarray(priors[:, None] * 2.0**900 * columns)
         totals = joint.sum(axis=2)
         inners = np.where(totals[..., None] > 0, joint / totals[..., None], priors[:, None])
-        inners = np.maximum(inners, (joint > 0) * math.ulp(0.0))
-        beliefs = np.concatenate([inners, priors[:, None]], axis=1)
-        flat = beliefs.reshape(-1, self.secrets, order="F")
-        values = self.measure._values(flat, priors[0]).reshape(len(priors), -1, order="F")
+        inners = np.maximum(inners, possible * math.ulp(0.0))
+        held = np.maximum(priors, self.measure._is_interior * math.ulp(0.0))
+        values = self._values_at(np.concatenate([inners, held[:, None]], axis=1), parts)
         bounds = self.widened(values[:, :-1], self.side)
         if self.least == 0 and self.side > 0:
             earns = self.measure._values(np.eye(self.secrets), priors[0]) > 0
@@ -71,6 +74,11 @@ class Comparison(Values, Relaxation):
             return self.side * (after - before), np.hstack([totals, bounds])
         estimates = np.where(values[:, -1] > 0, self.side * np.log(after / before), np.nan)
         return estimates, np.hstack([totals, bounds])
+
+    def _values_at(self, beliefs: Floats, parts: Any) -> Floats:
+        """Of the posteriors and then the prior."""
+        flat = beliefs.reshape(-1, self.secrets, order="F")
+        return self.measure._values(flat, beliefs[0, -1]).reshape(len(beliefs), -1, order="F")
 
     def bound(
         self, vertices: Floats, rows: Floats, parts: Any, target: float
@@ -88,9 +96,13 @@ class Comparison(Values, Relaxation):
             self.side * values, where=totals > 0, axis=(1, 2), initial=-np.inf
         )
         plain = self.leakages(extremes[:, None, None], before).min(axis=1)
-        uppers = np.minimum(self.leakages(*mixed), plain)
+        uppers = np.minimum(self._between(*mixed), plain)
         weights[uppers == np.inf] = 1 / self.secrets
         return np.where(totals.any(axis=(1, 2)), uppers, -np.inf), weights
+
+    def _between(self, after: Floats, before: Floats) -> Floats:
+        """The most leakage from the common mean of one row to that of the other."""
+        return self.leakages(after, before)
 
     def _after(self, totals: Floats, values: Floats) -> Floats:
         """Rows of values at the vertices, whose common means each bound the posterior value."""
@@ -111,6 +123,12 @@ class Comparison(Values, Relaxation):
             outer, shares_of(totals.transpose(0, 2, 1)), moved.transpose(0, 2, 1), side
         )[:, None]
         rows = converted(means, self._even(means), outer, self.common, side)
+        if self.is_milder and outer != inner:
+            # The inner mean bounds it with no conversion, which serves better on a large simplex.
+            means = self.mean(
+                inner, shares_of(totals.transpose(0, 2, 1)), values.transpose(0, 2, 1), side
+            )[:, None]
+            rows = np.hstack([rows, converted(means, self._even(means), inner, self.common, side)])
         if not self.is_far:
             return rows
         return np.concatenate([rows, self._by_outputs(totals, values)], axis=1)
@@ -120,16 +138,28 @@ class Comparison(Values, Relaxation):
 
         They hold by Minkowski's inequality if the outer mean is the keener, and else by Holder's.
         """
-        inner, side = self.inner, self.side
+        inner, outer, side = self.inner, self.outer, self.side
         rows = reweighted(values, totals, inner, side, self.error)
-        rows = nonnegative(rows, side) if self.outer.in_logs else rows
+        rows = nonnegative(rows, side) if math.isnan(self.excess) or outer.in_logs else rows
+        sizes = np.ones((1, 1, 1))
+        if math.isnan(self.excess) and outer.in_logs:
+            rows, inner = (
+                nonnegative(converted(rows, self._even(rows), inner, PLAIN, side), side),
+                PLAIN,
+            )
+        elif math.isnan(self.excess):
+            # These are losses, whose exponential mean is at least the ordinary one times a slope.
+            slopes = bent(sizes, min(outer.rate, 0) * rows.max(axis=(1, 2, 3))[:, None, None])
+            sizes, outer = slopes * (1 - self.error), PLAIN
         rows = np.asfortranarray(rows.transpose(0, 2, 3, 1))
-        shares, outer, sizes = shares_of(totals.transpose(0, 2, 1)), self.outer, np.ones((1, 1, 1))
-        if self.excess < 0:
+        shares = shares_of(totals.transpose(0, 2, 1))
+        if side * rate_above(inner, outer) < 0:
             centres = inner.mean(shares_of(totals), values)[:, None]
             centres = np.where(centres > 0, np.clip(centres, 1e-12 * self.most, None), self.most)
             sizes = (
-                side * np.max(side * self.mean(outer, shares, centres, side), axis=1)[:, None, None]
+                sizes
+                * side
+                * np.max(side * self.mean(outer, shares, centres, side), axis=1)[:, None, None]
             )
             tilts = (centres / centres.max(axis=2, keepdims=True)) ** (
                 outer.rate + (outer == PLAIN)

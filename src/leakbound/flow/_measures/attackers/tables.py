@@ -13,8 +13,8 @@ from leakbound._numerics.power_mean import logs_of
 from leakbound._numerics.rounding import SLACK, Floats, up
 from leakbound.flow._channels.labelled import Labelled
 from leakbound.flow._measures.attackers.attacker import Attacker
-from leakbound.flow._measures.attackers.narrowing import narrowed
-from leakbound.flow._measures.base import AVERAGE, Capacity, LeakageForm, rounding_of
+from leakbound.flow._measures.attackers.narrowing import narrowed, scales_of
+from leakbound.flow._measures.base import AVERAGE, Capacity, LeakageForm, rounding_of, uniform_on
 from leakbound.flow._measures.closed_forms import (
     bayes_capacity,
     largest_distance,
@@ -30,12 +30,13 @@ from leakbound.flow._solvers.envelopes import PLAIN, Scale
 from leakbound.flow._solvers.linear_program import Unsolved
 from leakbound.flow._solvers.strategies import by_strategies
 
-_MOST_FACES = 32
+_MOST_FACES, _LEAST_SHARE = 32, 1e-100
 
 
 class TableAttacker(Attacker):
     """Its guesses are the rows of a matrix."""
 
+    _table: Labelled
     _mean: Average
     _outer: Average
 
@@ -83,29 +84,53 @@ class TableAttacker(Attacker):
     def _by_faces(self, matrix: Floats, form: LeakageForm, tolerance: float) -> Capacity | None:
         """At a power of 0 or less, one payoff of 0 at a possible secret makes a guess worth 0.
 
-        If no output rules a secret out, each set of secrets has its own guesses, with no such jump.
+        So each set of secrets has its own guesses, before and after each output, with no such jump.
         """
         inner, is_paid = scale_of(self._mean), self.matrix > 0
         has_jumps = inner and inner.in_logs and inner.rate <= 0 and self.matrix.min() == 0
-        if not has_jumps or not used_columns(matrix).all():
+        if not has_jumps or self._is_interior:
             return None
+        # A loss of 0 before the output leaves nothing to leak.
+        sets = is_paid.all(axis=0)[None]
+        if self._sign > 0:
+            kinds = np.unique(used_columns(matrix).T == 0, axis=0)
+            sets = np.vstack([is_paid, *(is_paid | ruled_out for ruled_out in kinds)])
         faces: set[frozenset[int]] = set()
-        for row in is_paid if self._sign > 0 else [is_paid.all(axis=0)]:
+        for row in sets:
             paid = frozenset(np.flatnonzero(row).tolist())
             faces |= {paid, *(paid & face for face in faces)}
             if len(faces) > _MOST_FACES:
                 return None
         found = []
         for face in sorted(sorted(face) for face in faces if face):
-            part, kept = copy(self), self.matrix[:, face]
-            part._table = Labelled(kept[kept.all(axis=1)])
-            capacity, prior = part._capacity(matrix[face], form, tolerance), np.zeros(len(matrix))
-            prior[face] = np.maximum(capacity.prior, 1e-100)
-            found.append(replace(capacity, prior=prior))
+            if capacity := self._inside(face, matrix, form, tolerance):
+                prior = np.zeros(len(matrix))
+                prior[face] = np.maximum(capacity.prior, _LEAST_SHARE)
+                found.append(replace(capacity, prior=prior))
         if not found:
             return self._searched(matrix, form, 0.0)
         best = max(found, key=lambda capacity: capacity.lower)
         return replace(best, upper=max(capacity.upper for capacity in found))
+
+    def _inside(
+        self, face: list[int], matrix: Floats, form: LeakageForm, tolerance: float
+    ) -> Capacity | None:
+        """Over priors that leave just these secrets possible. None if the posterior value is 0."""
+        part, kept, rows = copy(self), self.matrix[:, face], used_columns(matrix[face])
+        is_useful = ~((kept == 0) @ (rows > 0))
+        earns, outer = is_useful.any(axis=0), scales_of(self, form)[1]
+        is_spoilt = outer and (outer.rate <= 0 if outer.in_logs else outer.rate == -math.inf)
+        if not earns.any() or (is_spoilt and not earns.all()):
+            return None
+        part._table = Labelled(kept[is_useful.any(axis=1)])
+        part._is_interior = not part.matrix.all()
+        if not form.additive and not part.matrix.all(axis=1).any():
+            return Capacity(math.inf, math.inf, uniform_on(slice(None), len(face)))
+        return part._capacity(rows, form, tolerance)
+
+    def _least_leakage(self, matrix: Floats, prior: Floats, form: LeakageForm) -> float:
+        prior = np.maximum(prior, _LEAST_SHARE) if self._is_interior else prior
+        return super()._least_leakage(matrix, prior, form)
 
     def _by_means(self, matrix: Floats, form: LeakageForm) -> float:
         """A bound from the capacity for all gains or losses, which the mean's function gives."""

@@ -10,7 +10,7 @@ from leakbound.flow._measures.attackers.attacker import Attacker
 from leakbound.flow._measures.base import rounding_of
 from leakbound.flow._measures.closed_forms import least_probability
 from leakbound.flow._solvers.branch_and_bound import DRIFT
-from leakbound.flow._solvers.envelopes import PLAIN, Scale
+from leakbound.flow._solvers.envelopes import PLAIN, Scale, is_within
 
 
 class Values:
@@ -24,6 +24,12 @@ class Values:
         self.least, self.most = measure._range(len(matrix))
         self.excess = self.side * rate_above(inner, outer)
         """Positive if the outer mean is the keener of the two."""
+        self.is_milder = self.excess <= 0 or (
+            math.isnan(self.excess)
+            and is_within(outer, inner, np.array([self.least, self.most]), self.side)
+        )
+        self.has_jumps = math.isinf(inner.rate) or (inner.in_logs and inner.rate <= 0)
+        """Whether one payoff, however unlikely, can make a value 0."""
         self._allow_for_round_off()
 
     def _allow_for_round_off(self) -> None:

@@ -86,7 +86,7 @@ class InformationGain(WithMeans):
         average = renyi_capacity(matrix, order, tolerance)
         if outer == Scale(inner, in_logs=False):
             return average
-        upper, bounds = worst.upper, None
+        upper, bounds = worst.upper, []
         if not outer.in_logs and outer.rate < inner:
             upper = average.upper
         elif not outer.in_logs and inner > 0:
@@ -94,7 +94,7 @@ class InformationGain(WithMeans):
             share = inner / outer.rate
             upper = min(upper, up(share * average.upper + (1 - share + SLACK) * upper))
         if least_probability(matrix) > 1e-150:
-            bounds = Information(used_columns(matrix), inner, outer, rounding_of(matrix))
+            bounds = [Information(used_columns(matrix), inner, outer, rounding_of(matrix))]
         return self._searched(
             matrix, form, upper, average.prior, worst.prior, bounds=bounds, tolerance=tolerance
         )

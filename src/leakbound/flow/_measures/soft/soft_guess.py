@@ -19,6 +19,7 @@ from leakbound.flow._measures.base import (
 )
 from leakbound.flow._measures.closed_forms import (
     bayes_capacity,
+    least_probability,
     log_error,
     used_columns,
     worst_case_bayes_capacity,
@@ -27,6 +28,7 @@ from leakbound.flow._measures.means import (
     Average,
     Mean,
     PowerMean,
+    scale_of,
 )
 from leakbound.flow._measures.renyi_capacity import arimoto_capacity, renyi_capacity
 from leakbound.flow._measures.soft.base import TiltedMeasure, WithMeans, power_in, rate_in
@@ -38,6 +40,7 @@ from leakbound.flow._measures.soft.best_guess import (
 )
 from leakbound.flow._solvers.branch_and_bound import Relaxation
 from leakbound.flow._solvers.relaxations import AdditiveArimoto
+from leakbound.flow._solvers.tilted import Tilted
 from leakbound.flow._solvers.worst_output import LEAST_ORDER, MOST_ORDER, entropy_fall
 
 
@@ -50,6 +53,11 @@ class SoftAttacker(TiltedMeasure, Attacker):
 
     def _payoffs(self, beliefs: Floats) -> Floats:
         return self._best(beliefs, beliefs[0])[1]
+
+    def _menu(self, secrets: int) -> Floats | None:
+        # Under a mean that is convex in the guess, the best one names a single secret.
+        inner = scale_of(self._inner_mean())
+        return np.eye(secrets) if inner and inner.rate >= inner.in_logs else None
 
     def _range(self, secrets: int) -> tuple[float, float]:
         # A uniform guess earns 1/n, and none earns more than 1.
@@ -88,8 +96,17 @@ class SoftAttacker(TiltedMeasure, Attacker):
             smoother = SoftGuess(mean=PowerMean(1 - alpha))
             bounds = worst_case_in_powers(smoother, matrix, alpha, form.additive)
         else:
-            return narrowed(self, matrix, form, tolerance, upper, *starts)
-        return self._searched(matrix, form, upper, *starts, bounds=bounds, tolerance=tolerance)
+            spare = self._tilted(used_columns(matrix), alpha, form)
+            return narrowed(self, matrix, form, tolerance, upper, *starts, spare=spare)
+        return self._searched(matrix, form, upper, *starts, bounds=[bounds], tolerance=tolerance)
+
+    def _tilted(self, matrix: Floats, alpha: float, form: LeakageForm) -> Relaxation | None:
+        outer, is_close = scale_of(self._outer_mean()), matrix >= matrix.max(axis=0) / 4
+        if form.worst_case or not (outer and math.isfinite(outer.rate) and is_close.all()):
+            return None
+        if not 0.04 <= alpha <= 25 or least_probability(matrix) < 1e-100:
+            return None
+        return Tilted(matrix, alpha, outer, form.additive, rounding_of(matrix))
 
     def _maximal(self, matrix: Floats, tolerance: float) -> Bounds:
         alpha, beta = self._renyi_orders()
