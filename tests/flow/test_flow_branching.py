@@ -114,10 +114,13 @@ def leakage_or_none(channel, prior, measure, form):
 def test_no_prior_in_a_simplex_leaks_more_than_its_bound(seed, monkeypatch):
     random, channel, prior = random_case(seed, most=4)
     count, measure, form = len(prior), any_measure(random, len(prior)), FORMS[seed // 2 % 4]
+    if seed % 3 == 2:
+        channel = flow.Channel(0.2 * channel.matrix + 0.8 / channel.matrix.shape[1])
     asked = {}
 
     def noted(certain, matrix, upper, starts, *, bounds, **_):
-        asked.update(bounds=bounds)
+        with np.errstate(all="ignore"):
+            asked.update(bounds=list(bounds))
         return base.Capacity(0, max(upper, 0), prior)
 
     monkeypatch.setattr(base, "searched", noted)
@@ -126,19 +129,20 @@ def test_no_prior_in_a_simplex_leaks_more_than_its_bound(seed, monkeypatch):
     centres = random.dirichlet(np.ones(count), (8, 1))
     centres[1::3] = np.eye(count)[0]
     vertices = sizes * np.eye(count) + (1 - sizes) * centres
-    uppers, prior_at = np.full(8, upper), lambda point: point
-    if bounds := asked.get("bounds"):
-        found, prior_at = [], bounds.prior_at
-        with np.errstate(all="ignore"):
-            for part in range(bounds.parts):
-                rows = bounds.at(np.vstack(vertices), np.full(8 * count, part))[1]
-                found.append(
-                    bounds.bound(vertices, rows.reshape(8, count, -1), np.full(8, part), 0.1)[0]
-                )
-        uppers = np.fmin(uppers, np.max(found, axis=0))
-    for corners, most in zip(vertices, uppers, strict=True):
-        for weights in random.dirichlet(np.full(count, 0.5), 4):
-            assert leakage_or_none(channel, prior_at(weights @ corners), measure, form) <= most
+    for bounds in asked.get("bounds") or [None]:
+        uppers, prior_at = np.full(8, upper), bounds.prior_at if bounds else lambda point: point
+        if bounds:
+            parts, cells = (
+                np.arange(bounds.parts).repeat(8),
+                np.tile(vertices, (bounds.parts, 1, 1)),
+            )
+            with np.errstate(all="ignore"):
+                rows = bounds.at(np.vstack(cells), parts.repeat(count))[1]
+                found = bounds.bound(cells, rows.reshape(len(cells), count, -1), parts, 0.1)[0]
+            uppers = np.fmin(uppers, found.reshape(-1, 8).max(axis=0))
+        for corners, most in zip(vertices, uppers, strict=True):
+            for weights in random.dirichlet(np.full(count, 0.5), 4):
+                assert leakage_or_none(channel, prior_at(weights @ corners), measure, form) <= most
 
 
 def brute_force(matrix, priors, value, outer, sign, additive, worst_case):

@@ -2,6 +2,7 @@ from ._axioms import Counterexample as Counterexample, check_axioms as check_axi
 from ._channels.channel import Channel as Channel, Hyper as Hyper
 from ._channels.families import geometric as geometric, randomized_response as randomized_response
 from ._design import Design as Design, design as design
+from ._measures.any_gain.measure import AnyGain as AnyGain
 from ._measures.base import Capacity as Capacity, Measure as Measure
 from ._measures.custom import Custom as Custom
 from ._measures.gains import Gain as Gain, Loss as Loss
@@ -19,7 +20,7 @@ from ._measures.orders import (
 )
 from ._measures.soft.information_gain import InformationGain as InformationGain
 from ._measures.soft.soft_guess import SoftGuess as SoftGuess
-from ._measures.worst_cases import AnyGain as AnyGain, Lift as Lift, LocalDP as LocalDP
+from ._measures.worst_cases import Lift as Lift, LocalDP as LocalDP
 from ._questions import (
     Vulnerability as Vulnerability,
     capacity as capacity,

@@ -12,11 +12,12 @@ from scipy import sparse
 
 from leakbound._core.errors import BadValue
 from leakbound._numerics.rounding import TINY, Floats
+from leakbound.flow._measures.any_gain.measure import AnyGain
 from leakbound.flow._measures.base import AVERAGE, Measure, rounding_of
 from leakbound.flow._measures.closed_forms import log_error, used_columns
 from leakbound.flow._measures.gains import Gain
 from leakbound.flow._measures.guessing import Bayes
-from leakbound.flow._measures.worst_cases import AnyGain, Lift, LocalDP
+from leakbound.flow._measures.worst_cases import Lift, LocalDP
 
 _LARGEST_LOG = math.log(1e9)
 """A solver cannot keep to a larger ratio. It is left out, and met afterwards by mixing."""

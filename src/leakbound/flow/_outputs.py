@@ -10,11 +10,11 @@ from leakbound.flow._measures.base import (
     BeliefMeasure,
     LeakageForm,
     Measure,
+    OverAttackers,
     Posteriors,
     require_belief_measure,
     require_measure,
 )
-from leakbound.flow._measures.worst_cases import OverAttackers
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ class Capacity(Bounds):
     """Bounds on a channel's capacity, the most that it leaks under any prior.
 
     Attributes:
-        lower: A leakage that `prior` attains.
+        lower: A leakage that `prior` attains. An infinite one may only be approached there.
         upper: A leakage that no prior exceeds.
         prior: The witness of the lower bound.
     """
@@ -109,6 +109,14 @@ class Measure(ABC):
     def _maximal(self, matrix: Floats, tolerance: float) -> Bounds:
         """The most leakage about any randomized function of the secret, under any prior."""
         return Bounds(self._capacity(matrix, AVERAGE, tolerance).lower, math.inf)
+
+
+class OverAttackers(Measure):
+    """A worst case over attackers, which has no vulnerability."""
+
+    @abstractmethod
+    def _pointwise(self, matrix: Floats, prior: Floats, form: LeakageForm) -> Floats:
+        """The worst case for each possible output by itself."""
 
 
 class BeliefMeasure(Measure):

@@ -108,7 +108,8 @@ class Payoff(TableAttacker):
             # A loss of 0 is exact where some guess loses nothing at any secret that is left.
             is_free = ~((self.matrix != 0) @ ((matrix > 0) & (prior > 0)[:, None])).all(axis=0)
             is_free = is_free[(prior > 0) @ (matrix > 0)]
-            if self.matrix.min() == 0 and (is_free.any() if form.worst_case else is_free.all()):
+            is_zero = is_free.any() if self._one_zero_decides(form) else is_free.all()
+            if self.matrix.min() == 0 and is_zero:
                 return self._errors(matrix, prior, form, before, before or 1.0)[0], 0.0
         scales = scale_of(self._mean), PLAIN if form.worst_case else scale_of(self._outer)
         powers = [1 if one == PLAIN else one.rate if one and one.in_logs else 0 for one in scales]

@@ -56,7 +56,7 @@ class AdditiveArimoto(Relaxation):
     """V (exp(I) - 1), over simplices of the prior to the power of the order.
 
     There I is Sibson's information, which any distribution of outputs bounds, and V^(1/order - 1)
-    is a norm. Bounding the two factors apart avoids a small difference of two large values.
+    is a sum of powers. Bounding the two factors apart avoids a small difference of large values.
     """
 
     def __init__(self, matrix: Floats, order: float, error: float) -> None:

@@ -110,7 +110,7 @@ class Tilted(Relaxation):
             means = converted(means, even, self.outer, Scale(0.0, in_logs=True), 1)
         uppers = (np.log(means / units) + errors).reshape(-1, count, count).max(axis=2)
         if self.additive:
-            power = self.inner.rate if self.alpha > 1 else self.steepness - 1
+            power = 1 - 1 / self.steepness
             uppers = times_expm1(rows[..., 0], power, np.maximum(uppers, self.error))
             uppers *= 1 + self.slack
         weights = (np.eye(count)[uppers.argmax(axis=1)] + 1 / count) / 2
@@ -123,5 +123,5 @@ class Tilted(Relaxation):
         slopes = vertices.mean(axis=1, keepdims=True) ** self.steepness
         logs = np.log(slopes / slopes.sum(axis=2, keepdims=True))
         means = log_power_mean(vertices, logs, 1 - 1 / self.steepness)[0]
-        least: Floats = np.exp(means.min(axis=1, keepdims=True) * self.order)
+        least: Floats = np.exp(means.min(axis=1, keepdims=True))
         return least * (1 - 64 * self.error)

@@ -20,7 +20,7 @@ _ERROR = 64 * DRIFT
 _ROOTS = 16
 
 
-class Cells(Relaxation):
+class LevelCells(Relaxation):
     """Part j is the interval j + 16 of a binary tree. `span` has the ends of a ratio's levels."""
 
     parts = _ROOTS

@@ -11,7 +11,7 @@ import numpy as np
 
 from leakbound._numerics.power_mean import logs_of
 from leakbound._numerics.rounding import Floats, up
-from leakbound.flow._measures.any_gain.branching import Cells
+from leakbound.flow._measures.any_gain.branching import LevelCells
 from leakbound.flow._measures.any_gain.levels import LevelBounds, LevelSearch
 from leakbound.flow._measures.any_gain.means import MINIMUM, is_at_least, parameter
 from leakbound.flow._measures.any_gain.powers import log_lifts, near, possible, power_capacity
@@ -75,7 +75,7 @@ def _branched(levels: LevelSearch, matrix: Floats, known: Capacity, tolerance: f
         inner = Scale(-1.0, in_logs=False)
         span, outside = _span(matrix, outer, known.lower, tolerance)
     with np.errstate(all="ignore"):
-        cells = Cells(matrix, inner, outer, span)
+        cells = LevelCells(matrix, inner, outer, span)
     lower, upper, prior = branch_and_bound(
         [cells],
         lambda prior: _at_prior(levels, matrix, possible(matrix, prior)).lower,

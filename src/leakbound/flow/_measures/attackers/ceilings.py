@@ -12,7 +12,7 @@ from leakbound.flow._measures.any_gain.means import as_powers, built_in
 from leakbound.flow._measures.any_gain.powers import power_capacity
 from leakbound.flow._measures.attackers.attacker import Attacker
 from leakbound.flow._measures.attackers.values import Values, shares_of
-from leakbound.flow._measures.base import LeakageForm
+from leakbound.flow._measures.base import LeakageForm, rounding_of
 from leakbound.flow._measures.closed_forms import bayes_capacity
 from leakbound.flow._measures.means import MAXIMUM
 from leakbound.flow._solvers.branch_and_bound import MOST_SECRETS
@@ -49,7 +49,7 @@ def by_any_gain(measure: Attacker, matrix: Floats, form: LeakageForm, tolerance:
     with suppress(BadValue):
         outer_mean = MAXIMUM if form.worst_case else built_in("mean", measure._outer_mean())
         if powers := as_powers(built_in("mean", measure._inner_mean()), outer_mean):
-            return power_capacity(matrix, *powers, tolerance).upper
+            return power_capacity(matrix, *powers, tolerance).upper + rounding_of(matrix)
     return math.inf
 
 

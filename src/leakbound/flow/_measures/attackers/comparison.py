@@ -25,7 +25,6 @@ class Comparison(Values, Relaxation):
         self, measure: Attacker, matrix: Floats, inner: Scale, outer: Scale, additive: bool
     ) -> None:
         super().__init__(measure, matrix, inner, outer, additive)
-        self.is_worst_case = self.side * outer.rate == math.inf
         self.parts = matrix.shape[1] if self.is_worst_case else 1
         self.outputs = np.arange(self.parts) if self.is_worst_case else None
         # A ratio of two power means, or a difference of exponential ones, is greatest at a vertex.

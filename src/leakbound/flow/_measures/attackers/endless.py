@@ -1,7 +1,8 @@
 """Priors at which a ratio is infinite, as a value of 0 or less meets a positive one."""
 
+import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -9,15 +10,16 @@ from leakbound._numerics.rounding import Floats
 from leakbound.flow._measures.attackers.strategies import possible_strategies, worths
 from leakbound.flow._measures.attackers.values import Values
 from leakbound.flow._measures.base import Capacity, LeakageForm
+from leakbound.flow._solvers.branch_and_bound import FEW_SECRETS, MOST_SECRETS
 from leakbound.flow._solvers.small_games import best_mixes
 
-_MOST_SECRETS, _TRIED = 12, 12
+_TRIED, _MOST_GAME_ENTRIES = 12, 2_000_000
 
 
 def endless(known: Values, menu: Floats, form: LeakageForm) -> Capacity | None:
     """For a ratio of gains or losses. None if no such prior is found."""
     measure, matrix = known.measure, known.matrix
-    if known.least > 0 or known.secrets > _MOST_SECRETS:
+    if known.least > 0 or known.secrets > MOST_SECRETS:
         return None
 
     def ends(prior: Floats) -> tuple[float, ...]:
@@ -25,45 +27,42 @@ def endless(known: Values, menu: Floats, form: LeakageForm) -> Capacity | None:
         values = measure._before(prior), measure._after(matrix, prior, form.worst_case)
         return *values[:: known.side], *measure._errors(matrix, prior, form, *values)[:: known.side]
 
-    for prior in _supports(known, menu) if known.has_jumps else _near_zero(known, menu):
+    by_supports = known.has_jumps or (known.least == 0 and known.side < 0)
+    for prior in _supports(known.secrets) if by_supports else _near_zero(known, menu):
         bottom, top, bottom_error, top_error = ends(prior)
-        if top <= top_error or (bottom + bottom_error > 0 and not _is_barren(known, menu, prior)):
-            continue
-        # The prior that is returned has a leakage, which a negative value does not.
-        for sure in np.eye(known.secrets) if bottom < 0 else ():
-            low, high = prior, sure
-            for _ in range(60 if ends(sure)[0] > 0 else 0):
-                middle = (low + high) / 2
-                low, high = (low, middle) if ends(middle)[0] > 0 else (middle, high)
-            if 0 < 1e6 * ends(high)[0] < ends(high)[1]:
-                return Capacity(math.inf, math.inf, high)
-        return Capacity(math.inf, math.inf, prior)
+        is_crossed = bottom + bottom_error <= 0 or _is_barren(known, menu, prior)
+        if is_crossed and top > top_error:
+            witness = _just_above(ends, prior) if bottom < 0 else prior
+            return None if witness is None else Capacity(math.inf, math.inf, witness)
     return None
 
 
-def _is_barren(known: Values, menu: Floats, prior: Floats) -> bool:
-    """Whether no guess has a positive gain, even where round-off could hide one of 0."""
-    is_unpaid = menu[:, prior > 0] <= 0
-    if known.side < 0:
-        return False
-    if known.has_jumps and known.inner.rate <= 0:
-        return bool(is_unpaid.any(axis=1).all())
-    highest = known.widened(known.inner.mean(prior, menu), 1)
-    return bool((is_unpaid.all(axis=1) | (highest < 0)).all())
+def _just_above(ends: Callable[[Floats], tuple[float, ...]], prior: Floats) -> Floats | None:
+    """A prior whose denominator is barely positive, since a negative one has no leakage."""
+    others = np.random.default_rng(0).dirichlet(np.full(len(prior), 0.3), 100)
+    positive = (one for one in [*np.eye(len(prior)), *others] if min(ends(one)[:2]) > 0)
+    for other in itertools.islice(positive, _TRIED):
+        low, high = prior, other
+        for _ in range(45):
+            middle = (low + high) / 2
+            low, high = (low, middle) if ends(middle)[0] > 0 else (middle, high)
+        bottom, top, bottom_error, top_error = ends(high)
+        if top > 1000 * (bottom + bottom_error + top_error):
+            return high
+    return None
 
 
-def _supports(known: Values, menu: Floats) -> Iterator[Floats]:
+def _supports(secrets: int) -> Iterator[Floats]:
     """Whether a value is 0 then depends only on which secrets are possible."""
-    if known.secrets <= 8:
-        sets = np.arange(1, 2**known.secrets)[:, None] >> np.arange(known.secrets) & 1
-        yield from sets / sets.sum(axis=1, keepdims=True)
-    else:
-        yield np.full(known.secrets, 1 / known.secrets)
+    sets = np.ones((1, secrets))
+    if secrets <= FEW_SECRETS:
+        sets = np.arange(2**secrets - 1, 0, -1)[:, None] >> np.arange(secrets) & 1
+    yield from sets / sets.sum(axis=1, keepdims=True)
 
 
 def _near_zero(known: Values, menu: Floats) -> Iterator[Floats]:
     """For each strategy a game finds where it does best, while no guess does better than 0."""
-    if known.least == 0:
+    if known.least == 0 or known.matrix.shape[1] * menu.size > _MOST_GAME_ENTRIES:
         return
     worth = worths(known, menu, 0.0)
     limits = -worth[(worth > 0).any(axis=1)]
@@ -72,13 +71,25 @@ def _near_zero(known: Values, menu: Floats) -> Iterator[Floats]:
     earned = (known.matrix.T[:, None] * worth).reshape(-1, known.secrets)
     if (strategies := possible_strategies(known, menu)) is not None:
         earned = np.vstack([earned, np.einsum("xy,syx->sx", known.matrix, worth[strategies])])
+    if len(earned) * limits.size > _MOST_GAME_ENTRIES:
+        return
     steep = np.broadcast_to(1e4 * limits, (len(earned), *limits.shape))
     priors = best_mixes(-np.concatenate([earned[:, None], steep], axis=1))[1]
     # A gain must be 0 or less before the output, and a loss above 0.
     deepest = best_mixes(-limits[None])[1]
     priors = np.unique((1 - 1e-7) * priors + 1e-7 * deepest, axis=0)
     priors = priors[(priors @ limits.T > 0).all(axis=1)]
-    afters = [known.measure._after(known.matrix, prior, False) for prior in priors[:300]]
-    worst = [known.measure._after(known.matrix, prior, True) for prior in priors[:300]]
-    for values in (afters, worst):
-        yield from priors[np.argsort(-known.side * np.array(values))[:_TRIED]]
+    priors = priors[np.random.default_rng(0).permutation(len(priors))[:300]]
+    afters = [known.measure._after(known.matrix, one, known.is_worst_case) for one in priors]
+    yield from priors[np.argsort(-known.side * np.array(afters))[:_TRIED]]
+
+
+def _is_barren(known: Values, menu: Floats, prior: Floats) -> bool:
+    """Whether no guess has a positive gain, even where round-off could hide one of 0."""
+    if known.side < 0:
+        return False
+    is_unpaid = menu[:, prior > 0] <= 0
+    if known.has_jumps and known.inner.rate <= 0:
+        return bool(is_unpaid.any(axis=1).all())
+    highest = known.widened(known.inner.mean(prior, menu), 1)
+    return bool((is_unpaid.all(axis=1) | (highest < 0)).all())

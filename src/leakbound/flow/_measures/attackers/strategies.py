@@ -53,7 +53,10 @@ class ByStrategy(Comparison):
             changes = self.changes[self.strategies[parts]] * columns[..., None, :]
             gains = changes.reshape(len(parts), -1, self.secrets) @ vertices.transpose(0, 2, 1)
             is_open &= ~(gains > TINY).all(axis=2).any(axis=1)
-        uppers, weights = np.zeros(len(parts)), np.full(vertices.shape[:2], 1 / self.secrets)
+        uppers, weights = (
+            np.full(len(parts), self.resolution / 8),
+            np.full(vertices.shape[:2], 1 / self.secrets),
+        )
         uppers[is_open] = np.inf
         for way in (self.crossed, super()):
             if way and is_open.any():

@@ -94,6 +94,8 @@ class TableAttacker(Attacker):
         sets = is_paid.all(axis=0)[None]
         if self._sign > 0:
             kinds = np.unique(used_columns(matrix).T == 0, axis=0)
+            if len(kinds) > _MOST_FACES:
+                return None
             sets = np.vstack([is_paid, *(is_paid | ruled_out for ruled_out in kinds)])
         faces: set[frozenset[int]] = set()
         for row in sets:
@@ -118,15 +120,19 @@ class TableAttacker(Attacker):
         """Over priors that leave just these secrets possible. None if the posterior value is 0."""
         part, kept, rows = copy(self), self.matrix[:, face], used_columns(matrix[face])
         is_useful = ~((kept == 0) @ (rows > 0))
-        earns, outer = is_useful.any(axis=0), scales_of(self, form)[1]
-        is_spoilt = outer and (outer.rate <= 0 if outer.in_logs else outer.rate == -math.inf)
-        if not earns.any() or (is_spoilt and not earns.all()):
+        earns = is_useful.any(axis=0)
+        if not earns.any() or (self._one_zero_decides(form) and not earns.all()):
             return None
         part._table = Labelled(kept[is_useful.any(axis=1)])
         part._is_interior = not part.matrix.all()
         if not form.additive and not part.matrix.all(axis=1).any():
             return Capacity(math.inf, math.inf, uniform_on(slice(None), len(face)))
         return part._capacity(rows, form, tolerance)
+
+    def _one_zero_decides(self, form: LeakageForm) -> bool:
+        """Whether the posterior value is 0 as soon as that of one output is."""
+        outer = scales_of(self, form)[1]
+        return outer is not None and (outer.rate <= 0 if outer.in_logs else outer.rate == -math.inf)
 
     def _least_leakage(self, matrix: Floats, prior: Floats, form: LeakageForm) -> float:
         prior = np.maximum(prior, _LEAST_SHARE) if self._is_interior else prior

@@ -22,6 +22,7 @@ class Values:
         self.measure, self.matrix, self.inner, self.outer = measure, matrix, inner, outer
         self.additive, self.side, self.secrets = additive, measure._sign, len(matrix)
         self.least, self.most = measure._range(len(matrix))
+        self.is_worst_case = self.side * outer.rate == math.inf
         self.excess = self.side * rate_above(inner, outer)
         """Positive if the outer mean is the keener of the two."""
         self.is_milder = self.excess <= 0 or (

@@ -38,7 +38,7 @@ from leakbound.flow._measures.soft.best_guess import (
     exponential_guess,
     order_of,
 )
-from leakbound.flow._solvers.branch_and_bound import Relaxation
+from leakbound.flow._solvers.branch_and_bound import MOST_SECRETS, Relaxation
 from leakbound.flow._solvers.relaxations import AdditiveArimoto
 from leakbound.flow._solvers.tilted import Tilted
 from leakbound.flow._solvers.worst_output import LEAST_ORDER, MOST_ORDER, entropy_fall
@@ -57,7 +57,8 @@ class SoftAttacker(TiltedMeasure, Attacker):
     def _menu(self, secrets: int) -> Floats | None:
         # Under a mean that is convex in the guess, the best one names a single secret.
         inner = scale_of(self._inner_mean())
-        return np.eye(secrets) if inner and inner.rate >= inner.in_logs else None
+        is_convex = inner and inner.rate >= (1 if inner.in_logs else 0)
+        return np.eye(secrets) if is_convex and secrets <= MOST_SECRETS else None
 
     def _range(self, secrets: int) -> tuple[float, float]:
         # A uniform guess earns 1/n, and none earns more than 1.
