@@ -308,7 +308,8 @@ def test_a_ratio_of_negative_losses_is_attained_or_refused(worst_case):
             flow.capacity(SURVEY, never, worst_case=worst_case)
     sometimes = flow.Loss([[1, 0], [3, -1]])
     found = flow.capacity(SURVEY, sometimes, worst_case=worst_case)
-    assert flow.leakage(SURVEY, found.prior, sometimes, worst_case=worst_case) >= found.lower > 1
+    assert found.lower == math.inf
+    assert flow.leakage(SURVEY, found.prior, sometimes, worst_case=worst_case) > 15
 
 
 @pytest.mark.parametrize("order", [0.1, 0.5, 1, 2, 300])

@@ -151,3 +151,14 @@ def test_a_measure_that_does_not_fit_is_refused_at_once():
     ]:
         with pytest.raises(lb.LeakboundError, match="measure"):
             lb.report(subject, measure=measure)
+
+
+def test_wide_bounds_are_warned_of_in_the_unit_that_was_asked_for(cli):
+    ran = cli("flow capacity c.csv --measure shannon --bits --tolerance 1e-30")
+    upper = flow.capacity(CHANNEL, flow.Shannon()).upper / math.log(2)
+    assert f"[{upper:.3f}"[:-1] in ran.err
+    assert "wider than 1e-30" in ran.err
+
+
+def test_a_gain_names_its_means():
+    assert "mean=PowerMean(power=0.5)" in repr(flow.Gain(PAYOFF, mean=flow.PowerMean(0.5)))

@@ -199,7 +199,7 @@ def capacity(
     matched, tolerance = require_measure(measure, channel), checks.positive("tolerance", tolerance)
     with progress("Bounding the capacity"):
         found = matched._recognised()._capacity(matrix, form, tolerance)
-    _warn_if_wide("capacity", found, tolerance)
+    warn_if_wide("capacity", found, tolerance)
     return found
 
 
@@ -240,11 +240,11 @@ def maximal_leakage(
         raise BadValue("measure", "conflicts with alpha and beta; give one or the other")
     with progress("Bounding the maximal leakage"):
         found = require_measure(measure, channel)._recognised()._maximal(matrix, tolerance)
-    _warn_if_wide("maximal leakage", found, tolerance)
+    warn_if_wide("maximal leakage", found, tolerance)
     return Bounds(found.lower, found.upper)
 
 
-def _warn_if_wide(name: str, bounds: Bounds, tolerance: float) -> None:
+def warn_if_wide(name: str, bounds: Bounds, tolerance: float) -> None:
     if bounds.upper > bounds.lower + tolerance:
         warnings.warn(
             f"the {name} lies in {bounds}, which holds but is wider than {tolerance:g}",

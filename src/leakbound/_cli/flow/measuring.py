@@ -1,5 +1,6 @@
 """`flow leakage` and `flow capacity`: a channel's leakage at one prior, and at the worst."""
 
+import warnings
 from dataclasses import replace
 from itertools import islice
 from typing import Annotated
@@ -12,14 +13,14 @@ from leakbound._cli.options import PAGES, AsJson, ReportPath, require_output
 from leakbound._cli.output import Row, bounds_text, labelled
 from leakbound._cli.values import Switch, switch
 from leakbound._core import checks
-from leakbound._core.errors import BadValue
+from leakbound._core.errors import BadValue, WideBoundsWarning
 from leakbound._core.fields import Keys
 from leakbound._numerics.bounds import text_up
 from leakbound._report.channel import ChosenMeasure
 from leakbound.flow._channels.channel import prior_for
 from leakbound.flow._measures.base import BeliefMeasure, is_in_nats, is_uncertainty
 from leakbound.flow._outputs import OutputLeakage, is_logarithm, leakiest_first, output_leakages
-from leakbound.flow._questions import DEFAULT_TOLERANCE
+from leakbound.flow._questions import DEFAULT_TOLERANCE, warn_if_wide
 from leakbound.flow._units import Unit
 
 _Additive = Annotated[bool, switch("Additive leakage: the difference, not the log of the ratio.")]
@@ -139,14 +140,19 @@ def capacity(
     width = checks.positive("tolerance", tolerance) * unit.in_nats
     if maximal and (additive or worst_case):
         raise BadValue("maximal", "is a ratio on average; leave out --additive and --worst-case")
-    if maximal:
-        bounds = unit.bounds(flow.maximal_leakage(channel, chosen, tolerance=width))
-    else:
-        found = flow.capacity(
-            channel, chosen, additive=additive, worst_case=worst_case, tolerance=width
-        )
-        bounds, belief = unit.bounds(found), found.prior
-        rows.append(("Worst prior", listed(channel.secrets, belief.round(9))))
+    # The library would warn in nats.
+    with warnings.catch_warnings(action="ignore", category=WideBoundsWarning):
+        if maximal:
+            found = flow.maximal_leakage(channel, chosen, tolerance=width)
+        else:
+            found = flow.capacity(
+                channel, chosen, additive=additive, worst_case=worst_case, tolerance=width
+            )
+            belief = found.prior
+            rows.append(("Worst prior", listed(channel.secrets, belief.round(9))))
+    bounds = unit.bounds(found)
+    if found.upper > found.lower + width:
+        warn_if_wide("maximal leakage" if maximal else "capacity", bounds, width / unit.in_nats)
     result |= {"capacity": bounds, "maximal": maximal, "prior": belief}
     rows[:0] = [
         (

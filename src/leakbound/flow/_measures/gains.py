@@ -78,7 +78,8 @@ class Payoff(TableAttacker):
 
     def __repr__(self) -> str:
         guesses, secrets = self.matrix.shape
-        return f"<{type(self).__name__} of {guesses} guesses and {secrets} secrets>"
+        means = "" if self._is_linear else f", mean={self._mean}, outer_mean={self._outer}"
+        return f"<{type(self).__name__} of {guesses} guesses and {secrets} secrets{means}>"
 
     def _for(self, channel: Channel) -> Self:
         count, name = len(channel.matrix), type(self).__name__.lower()

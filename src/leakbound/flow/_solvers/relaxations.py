@@ -211,12 +211,13 @@ class Information(Relaxation):
         """
         sums = np.einsum("six,yx->syi", vertices, np.exp((1 + self.tilt) * self.logs))
         centres, logs = totals.mean(axis=2, keepdims=True), np.log(totals)
-        tops: Floats = centres / totals - 1 - np.log(centres) + (np.log(sums) - logs) / self.tilt
+        tops = centres / totals - 1 - np.log(centres) + (np.log(sums) - logs) / self.tilt
         # Where the probability varies much, the extremes of the two serve better.
         flat = np.log(sums).min(axis=2) - (1 + self.tilt) * logs.max(axis=2)
         flat = (flat / self.tilt)[..., None]
         is_even = totals.min(axis=2, keepdims=True) > centres / 2
-        return np.where(is_even, tops, flat) + self.error * (1 + np.abs(np.log(centres)))
+        errors = self.error * (1 + np.abs(np.log(centres)))
+        return np.asarray(np.where(is_even, tops, flat) + errors)
 
     def _tangents(self, vertices: Floats) -> Floats:
         """For each output and vertex. Any reference gives a bound that is linear in the prior."""

@@ -77,7 +77,7 @@ class Tilted(Relaxation):
         left = 1 - sums + tops - self.error * steepness**2 * (1 + sums)
         floors = np.where((left - floors).sum(axis=1, keepdims=True) > 0, left, floors)
         rest = 1 - floors.sum(axis=2)
-        corners = floors[:, :, None] + rest[..., None, None] * np.eye(self.secrets)
+        corners: Floats = floors[:, :, None] + rest[..., None, None] * np.eye(self.secrets)
         return corners.reshape(len(vertices), -1, self.secrets)
 
     def bound(

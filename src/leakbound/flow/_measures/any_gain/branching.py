@@ -47,7 +47,7 @@ class LevelCells(Relaxation):
         if self.span:
             low, high = np.log(self.span)
             return np.asarray(np.exp(low + places * (high - low)))
-        return np.maximum(np.exp(1 - 1 / places), 1e-300)
+        return np.asarray(np.maximum(np.exp(1 - 1 / places), 1e-300))
 
     def halves(self, vertices: Floats, parts: Any, excess: Floats) -> tuple[Any, Any]:
         low, high = self._levels(parts, [0, 1]).T
@@ -152,7 +152,7 @@ class LevelCells(Relaxation):
         # The least threshold keeps every value in range, even where the output is impossible.
         safe = self._reaches(corners, levels, totals, np.full_like(picks[:, :1], self.secrets - 1))
         is_wild = ~(found.max(axis=3) < (np.inf if self.span else 1.5))
-        is_wild |= ~totals.all(axis=2)[:, None]
+        is_wild |= totals.min(axis=2)[:, None] == 0
         safe = np.where(totals[:, None] > 0, safe, np.inf if self.span else 1.0)
         return np.asfortranarray(np.where(is_wild[..., None], safe, found))
 
@@ -163,7 +163,7 @@ class LevelCells(Relaxation):
         found = []
         if math.isinf(outer.rate):
             rows = reweighted(values, totals, inner, 1, _ERROR)
-            is_sure = (totals.all(axis=3) & (values < np.inf).all(axis=3))[..., None, None]
+            is_sure = ((totals.min(axis=3) > 0) & (values.max(axis=3) < np.inf))[..., None, None]
             rows = np.where(is_sure, rows, values.max(axis=3)[..., None, None])
             found.append((inner, rows.reshape(len(rows), -1, values.shape[3])))
         else:

@@ -140,7 +140,7 @@ class Comparison(Values, Relaxation):
         inner, outer, side = self.inner, self.outer, self.side
         rows = reweighted(values, totals, inner, side, self.error)
         rows = nonnegative(rows, side) if math.isnan(self.excess) or outer.in_logs else rows
-        sizes = np.ones((1, 1, 1))
+        sizes: Floats = np.ones((1, 1, 1))
         if math.isnan(self.excess) and outer.in_logs:
             rows, inner = (
                 nonnegative(converted(rows, self._even(rows), inner, PLAIN, side), side),

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -48,13 +49,13 @@ def _just_above(ends: Callable[[Floats], tuple[float, ...]], prior: Floats) -> F
             low, high = (low, middle) if ends(middle)[0] > 0 else (middle, high)
         bottom, top, bottom_error, top_error = ends(high)
         if top > 1000 * (bottom + bottom_error + top_error):
-            return high
+            return np.asarray(high)
     return None
 
 
 def _supports(secrets: int) -> Iterator[Floats]:
     """Whether a value is 0 then depends only on which secrets are possible."""
-    sets = np.ones((1, secrets))
+    sets: Any = np.ones((1, secrets))
     if secrets <= FEW_SECRETS:
         sets = np.arange(2**secrets - 1, 0, -1)[:, None] >> np.arange(secrets) & 1
     yield from sets / sets.sum(axis=1, keepdims=True)

@@ -58,10 +58,10 @@ class ByStrategy(Comparison):
             np.full(vertices.shape[:2], 1 / self.secrets),
         )
         uppers[is_open] = np.inf
-        for way in (self.crossed, super()):
-            if way and is_open.any():
+        for bound in (self.crossed and self.crossed.bound, super().bound):
+            if bound and is_open.any():
                 cells, table = (np.asfortranarray(one[is_open]) for one in (vertices, rows))
-                found, weights[is_open] = way.bound(cells, table, parts[is_open], target)
+                found, weights[is_open] = bound(cells, table, parts[is_open], target)
                 uppers[is_open] = np.fmin(uppers[is_open], found)
                 is_open &= uppers > target
         return uppers, weights

@@ -91,7 +91,7 @@ class TableAttacker(Attacker):
         if not has_jumps or self._is_interior:
             return None
         # A loss of 0 before the output leaves nothing to leak.
-        sets = is_paid.all(axis=0)[None]
+        sets = np.atleast_2d(is_paid.all(axis=0))
         if self._sign > 0:
             kinds = np.unique(used_columns(matrix).T == 0, axis=0)
             if len(kinds) > _MOST_FACES:
