@@ -1,5 +1,6 @@
 """Bayes vulnerability (min-entropy leakage) and guessing entropy."""
 
+import itertools
 import math
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,7 +11,9 @@ from leakbound._core import checks
 from leakbound._numerics.bounds import Bounds
 from leakbound._numerics.rounding import SLACK, Floats, down, up
 from leakbound.flow._channels.labelled import Labels
-from leakbound.flow._measures.attackers import Attacker
+from leakbound.flow._measures.attackers.attacker import Attacker
+from leakbound.flow._measures.attackers.narrowing import narrowed
+from leakbound.flow._measures.attackers.tables import most_loss_ratio
 from leakbound.flow._measures.base import (
     Capacity,
     LeakageForm,
@@ -27,7 +30,7 @@ from leakbound.flow._measures.closed_forms import (
     unit_capacity,
     worst_case_bayes_capacity,
 )
-from leakbound.flow._measures.gains import most_loss_ratio
+from leakbound.flow._solvers.branch_and_bound import FEW_SECRETS
 from leakbound.flow._solvers.prior_search import best_subset
 
 _BLOCK_ENTRIES = 2**15
@@ -65,6 +68,9 @@ class Bayes(Attacker):
     def _payoffs(self, beliefs: Floats) -> Floats:
         return (_ranks(beliefs) <= self.tries).astype(float)
 
+    def _menu(self, secrets: int) -> Floats | None:
+        return _in_every_order(self, secrets)
+
     def _range(self, secrets: int) -> tuple[float, float]:
         return down(min(self.tries / secrets, 1.0)), 1.0
 
@@ -84,8 +90,8 @@ class Bayes(Attacker):
         if form.worst_case:
             most = min(local_dp(matrix).upper, up(SLACK + math.log(count / tries)))
             upper = up(-math.expm1(-most)) if form.additive else most
-            return self._narrowed(
-                matrix, form, tolerance, upper, worst_case_bayes_capacity(matrix).prior
+            return narrowed(
+                self, matrix, form, tolerance, upper, worst_case_bayes_capacity(matrix).prior
             )
         ratio = bayes_capacity(matrix, tries)
         if not form.additive:
@@ -122,6 +128,9 @@ class Guessing(Attacker):
     def _payoffs(self, beliefs: Floats) -> Floats:
         return _ranks(beliefs)
 
+    def _menu(self, secrets: int) -> Floats | None:
+        return _in_every_order(self, secrets)
+
     def _range(self, secrets: int) -> tuple[float, float]:
         return 1.0, (secrets + 1) / 2
 
@@ -132,8 +141,15 @@ class Guessing(Attacker):
         else:
             upper = (most - 1) * (1 if form.worst_case else unit_capacity(matrix).upper)
         if form.worst_case or len(matrix) * matrix.size > _MOST_PAIR_ENTRIES:
-            return self._narrowed(matrix, form, tolerance, up(upper))
+            return narrowed(self, matrix, form, tolerance, up(upper))
         return capped(_guessing_capacity(matrix, form.additive), up(upper))
+
+
+def _in_every_order(measure: Attacker, secrets: int) -> Floats | None:
+    if secrets > FEW_SECRETS:
+        return None
+    orders = np.array(list(itertools.permutations(range(secrets))), dtype=float)
+    return np.unique(measure._payoffs(orders), axis=0)
 
 
 def _ranks(beliefs: Floats) -> Floats:
