@@ -55,9 +55,9 @@ def test_one_open_interval_leaves_the_shares_of_the_others_bounded(database, ask
     assert found["square_low"][0] == found["n_low"][0] ** 2
 
 
-def test_a_deviation_does_not_need_the_count_behind_bessels_correction(ask):
-    x = np.random.default_rng(0).normal(0, 1, 300)
-    database = release.Database({"sales": {"customer": range(300), "x": x}}, neighbors=CUSTOMERS)
+def test_a_deviation_does_not_need_the_count_behind_bessels_correction(ask, seeded_noise):
+    x = np.random.default_rng(0).normal(0, 1, 150)
+    database = release.Database({"sales": {"customer": range(150), "x": x}}, neighbors=CUSTOMERS)
     query = "SELECT stddev(x) AS s, stddev_pop(x) AS p FROM sales"
     result = ask(database, query, lb.PureDP(epsilon=2), clip={"x": (-3, 3)})
     assert result.queries["values in s"].rows[0].value is None
