@@ -45,19 +45,29 @@ class Seen:
         return mean, math.sqrt(second), math.sqrt(max((third / second) ** 2 - second, 0))
 
 
-def filled(scores: Floats, tail: Callable[[float], float]) -> Flags:
-    """Which bins hold values, from their counts in standard deviations of the noise."""
+def filled(
+    scores: Floats, tail: Callable[[float], float], *, has_point: bool, has_bounds: bool
+) -> Flags:
+    """Which bins hold values, from their counts in standard deviations of the noise.
+
+    With `has_point` the two first bins stand for one point. Noise that passed for values near it
+    would give a range of next to no width, and so a coefficient of any size.
+    """
     half = len(scores) // 2
     sides = np.array([scores[:half][::-1], scores[half:]])
     is_seen = sides > tail(_ALONE)
     # The fullest bins may show only together: two in a row, on one side or on both.
     pairs = sides[:, 1:-1] + sides[:, 2:]
     pooled = np.max([*sides[:, 1:-1], *pairs / 2**0.5, pairs.sum(axis=0) / 2], axis=0)
-    if pooled.max() > tail(FIRST):
+    # Stated bounds serve a column that is nearly all one point, so a faint sign is not followed.
+    is_served = has_point and has_bounds and is_seen[:, 0].any()
+    if pooled.max() > tail(_ALONE if is_served else FIRST):
         best = slice(pooled.argmax() + 1, pooled.argmax() + 3)
         is_seen[:, best] |= sides[:, best] > 1.5
     while True:
-        is_near = np.convolve(is_seen.any(axis=0), [1, 1, 1], "same") > 0
+        is_spread = is_seen.any(axis=0)
+        is_spread[0] &= not has_point
+        is_near = np.convolve(is_spread, [1, 1, 1], "same") > 0
         if not (more := is_near & (sides > tail(_NEXT_TO)) & ~is_seen).any():
             return np.concatenate([is_seen[0, ::-1], is_seen[1]])
         is_seen |= more

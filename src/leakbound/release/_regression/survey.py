@@ -171,7 +171,12 @@ class Survey:
             is_central = np.abs(np.arange(2 * half) - half + 0.5) < 1
             is_central &= not self._is_count(ruler.column)
             is_possible = (edges[1:] > edges[:-1]) | is_central
-            is_seen = filled(noisy.values * is_possible / noisy.deviation, self._noise.tail)
+            is_seen = filled(
+                noisy.values * is_possible / noisy.deviation,
+                self._noise.tail,
+                has_point=bool(is_central.any()),
+                has_bounds=bool(self._stated[ruler.column]),
+            )
             if is_seen.any():
                 is_point = not (is_seen & ~is_central).any()
                 own = edges[:-1][is_seen], edges[1:][is_seen], noisy.values[is_seen]
