@@ -50,7 +50,7 @@ class NewtonStep:
         # Among k directions with no records, the noise has eigenvalues up to about sqrt(2 k).
         edges = hessian.deviation * (2 + np.sqrt(2 * np.arange(1, len(turn) + 1)))
         floor = edges[self._found < edges].max(initial=edges[0])
-        self._curvatures = np.maximum(self._found, floor)
+        self._curvatures, self._crowding = np.maximum(self._found, floor), floor - edges[0]
         # Means over the records count each by its curvature.
         self._parts = self._curvatures / (self._basis[0] ** 2 @ self._curvatures)
         self._means = self._basis * self._parts @ self._basis[0]
@@ -62,8 +62,9 @@ class NewtonStep:
         centre = self._inside(null)
         pull, variance, scale = self._empirical_bayes(centre)
         curvatures = self._curvatures
-        # One large effect among small ones is not shrunk as they are.
-        signals = np.maximum((scale * curvatures) ** 2, pull**2 - _SEEN**2 * variance)
+        # One large effect among small ones is not shrunk as they are, if it stands out from all.
+        by_chance = max(_SEEN**2, 4 * math.log(len(pull))) * variance
+        signals = np.maximum((scale * curvatures) ** 2, pull**2 - by_chance)
         move = centre + pull / curvatures * signals / (signals + variance) - self._start
         if self._design.family != "linear":
             move = self._damped(move)
@@ -119,13 +120,17 @@ class NewtonStep:
         sampling = self._sandwich(weights, scores) * (1 + 1 / spare + len(step) / max(units, 10))
         noise = self._gradient_noise**2 * lengths
         noise += self._hessian_noise**2 / 2 * (lengths * (step @ step) + (weights @ step) ** 2)
-        unseen = ((contrasts * (1 - self._found.clip(0) / curvatures).clip(0)) ** 2).sum(axis=1)
+        shortfalls = (1 - self._found.clip(0) / curvatures).clip(0) ** 2
+        unseen = contrasts**2 @ shortfalls
         is_linear = self._design.family == "linear"
         effect = max(2 * self._empirical_bayes(self._inside(null))[2], 0.25 if is_linear else 1)
         variance = noise * (_LAPLACE_TAIL if self._norm == 1 else 1)
         # No interval of finite length can hold its level where the Hessian may be singular.
         is_lost = np.maximum(unseen, contrasts**2 @ is_weak) > (contrasts**2).sum(axis=1) / 4
         is_lost[0] |= is_lost[self._design.numeric].any()
+        # The Hessian's noise turns any contrast a little towards those directions, and `noise`
+        # has that error already. A real turn may hide in it, so only half its mean is taken off.
+        unseen = (unseen - self._hessian_noise**2 / 4 * lengths * shortfalls.sum()).clip(0)
         if (is_lost[self._design.numeric] & is_blurred).any():
             # A feature that is too narrow to be seen is as good as omitted, and may confound.
             variance += (effect / 4) ** 2 * self._mass * (contrasts * weights).sum(axis=1)
@@ -183,7 +188,8 @@ class NewtonStep:
     def _is_sharp(self, null: Floats, is_open: Flags) -> bool:
         """Whether features may separate the labels. Then all coefficients could grow in step."""
         design = self._design
-        slopes = np.abs(self._basis @ self._start)[design.numeric]
+        # The budget may have ended the steps on their way up, so the last one counts too.
+        slopes = np.abs(self._basis @ self._inside(self.estimate(null)))[design.numeric]
         is_flat = self._mass < 0.7 * self._rows * design.moments(null[0])[1]
         is_steep = (slopes * self._bulks > 3) & is_open[design.numeric]
         return design.family == "logistic" and bool(is_flat and is_steep.any())
@@ -192,12 +198,14 @@ class NewtonStep:
         """The directions whose curvature may be 0, and what to divide the gradient by in each.
 
         A step is a ratio of two noisy numbers, and Fieller's interval for it lies further out than
-        the plain ratio. The floor, which steadies the estimate, would pull it inward instead.
+        the plain ratio. The floor, which steadies the estimate, would pull it inward instead. But
+        among many weak directions noise alone makes large curvatures, and dividing by less than
+        those would spread their noise over every coefficient.
         """
         noise = self._hessian_noise
         is_weak = self._found < _SEEN * noise
         lowered = self._found - (1.96 * noise) ** 2 / np.maximum(self._found, noise)
-        return is_weak, np.where(is_weak, self._curvatures, lowered)
+        return is_weak, np.where(is_weak, self._curvatures, np.maximum(lowered, self._crowding))
 
     def _sandwich(self, weights: Floats, scores: NoisySum) -> Floats:
         """The sampling variance of these sums of the gradient's entries, erring on the high side.
