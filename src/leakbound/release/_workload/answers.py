@@ -87,7 +87,6 @@ def _with_values(
     )
     answer = query._completed(replace(answer, rows=tuple(rows), removed=tuple(removed)), own)
     if isinstance(query, Posterior):
-        answer = query._with_choice(answer, own[0])
         chosen = (note_on_chosen(bound, workload.neighbors.unit) for bound in answer.bounds)
         answer = replace(answer, notes=(*chosen, *answer.notes))
     if any(one.outcome for one in own):
