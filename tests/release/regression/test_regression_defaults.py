@@ -1,13 +1,18 @@
 """Strong effects, separable labels, loose bounds and no bounds, against the ordinary fit."""
 
 import math
+import re
 
 import numpy as np
 import pytest
+from scipy.stats import norm
 
 import leakbound as lb
+from exact import workload_of
 from leakbound import release
 from leakbound.release._regression.fit import Fitted, NewtonLaw
+from leakbound.release._regression.histogram import filled
+from leakbound.release._regression.scan import RecordsScanner
 from regression_sums.designs import DESIGNS, Design
 
 pytestmark = pytest.mark.usefixtures("seeded_noise")
@@ -126,6 +131,7 @@ def test_the_answer_says_what_was_chosen_and_is_stored_so(tmp_path):
         abs(cap.excess - (sizes - cap.high).clip(0, 4 * cap.high).sum()) <= 1.5 * cap.excess_error
     )
     assert f"The range chosen for y is [{y.low:g}, {y.high:g}]" in " ".join(first.notes)
+    assert "left out of the fit: too few to tell from the noise" in first.notes[0]
     far, edge = first.predict({"a": [1e9, a.high], "b": [0, 0]})
     assert far == edge
 
@@ -140,16 +146,63 @@ def test_the_answer_says_what_was_chosen_and_is_stored_so(tmp_path):
     ],
     ids=["few rows", "one value", "huge"],
 )
-def test_a_response_whose_range_is_not_found_gives_no_intervals(y, caution, publish):
-    fit = release.Regression(name="fit", column="y")
-    (row,) = publish({"y": y}, fit, cost=USUAL).queries["fit"].rows
-    assert (row.low, row.high, row.caution) == (-math.inf, math.inf, caution)
+def test_a_response_whose_range_is_not_found_gives_no_values(y, caution, publish, tmp_path):
+    result = publish({"y": y}, release.Regression(name="fit", column="y"), cost=USUAL)
+    (row,) = result.queries["fit"].rows
+    assert (row.low, row.value, row.high, row.caution) == (None, None, None, caution)
+    with pytest.raises(ValueError, match=r"no coefficients to predict with.*State the bounds"):
+        result.queries["fit"].predict()
+    lb.report(result).save(tmp_path / "a.html")
+    assert caution in str(result)
 
 
 def test_a_count_that_is_never_above_zero_stops_no_fit(publish):
     fit = release.Regression(name="fit", column="y", family="count")
     (row,) = publish({"y": [-0.5] * 2000}, fit, cost=USUAL).queries["fit"].rows
-    assert (row.low, row.high) == (-math.inf, math.inf)
+    assert (row.value, row.caution) == (None, "too few units")
+
+
+def test_a_dry_run_shows_no_error_that_could_pass_for_a_coefficients():
+    fit = release.Regression(name="fit", column="y")
+    (noise,) = release.Table("t.csv").dry_run([fit], cost=USUAL).queries["fit"].noise
+    assert (noise.distribution, noise.scale, noise.error) == ("rounded Gaussian", None, None)
+
+
+@pytest.mark.parametrize(
+    ("place", "score", "has_bounds", "is_seen"),
+    [(1, 3, False, False), (1, 3, True, False), (9, 5, True, False), (9, 5, False, True)],
+)
+def test_noise_beside_a_point_is_not_taken_for_values(place, score, has_bounds, is_seen):
+    """A column of nearly all zeros would get a range of 1e-16, and a coefficient of 1e19."""
+    scores = np.zeros(40)
+    scores[20], scores[20 + place] = 500, score
+    found = filled(scores, norm.isf, has_point=True, has_bounds=has_bounds)
+    assert np.flatnonzero(found).tolist() == [20, 20 + place][: 1 + is_seen]
+
+
+@pytest.mark.slow
+def test_a_slope_that_was_still_growing_leaves_no_false_end():
+    design = DESIGNS["logistic, a slope of 25"]
+    low, _, high = design.simulated(lb.PureDP(epsilon=2), 100)
+    assert ((low > design.truth) | (high < design.truth)).sum(axis=0).max() <= 5
+
+
+@pytest.mark.slow
+def test_many_rare_levels_do_not_swamp_a_features_interval():
+    rng, cost, halves = np.random.default_rng(0), USUAL, []
+    fit = release.Regression(
+        name="fit", column="y", clip=(-6, 6), features={"x": (-1, 1)}, factors={"s": range(40)}
+    )
+    workload = workload_of(release.Table("t.csv"), [fit], cost)
+    (rows,), (law,), sizes = workload.statistics, workload.laws.values(), np.arange(1, 41) ** -2.0
+    x, site = rng.uniform(-1, 1, 3000), rng.choice(40, 3000, p=sizes / sizes.sum())
+    records = np.c_[x, site, (x + rng.normal(size=40)[site] + rng.normal(size=3000)).clip(-6, 6)]
+    for _ in range(10):
+        low, _, high = law.draw([RecordsScanner(rows, records, None)])[0].coefficients[1]
+        assert low < 1 < high
+        halves.append((high - low) / 2)
+    # Dividing by curvatures that are all noise makes it 0.36.
+    assert np.median(halves) < 0.3
 
 
 @pytest.mark.parametrize("ends", [(-math.inf, 2.0), (0.5, math.inf)])
@@ -159,7 +212,9 @@ def test_an_interval_with_one_end_is_stored_and_shown(ends, publish, monkeypatch
     result = publish({"y": [0, 1]}, release.Regression(name="fit", column="y", family="logistic"))
     (row,) = result.queries["fit"].rows
     assert (row.low, row.high, row.caution) == (*ends, "not determined")
-    assert ("1 unknown 2" if ends[1] == 2 else "1 0.5 unknown") in " ".join(str(result).split())
+    shown = " ".join(str(result).split())
+    assert re.search(r"1\S* unknown 2" if ends[1] == 2 else r"1\S* 0.5\S* unknown", shown)
+    assert "report only an end that is known" in shown
     for name in ("a.json", "a.csv"):
         result.save(tmp_path / name)
     lb.report(result).save(tmp_path / "a.html")

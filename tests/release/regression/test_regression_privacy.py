@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from fractions import Fraction
+from functools import cache
 
 import numpy as np
 import pytest
@@ -109,12 +110,38 @@ def test_each_noisy_sum_moves_by_no_more_than_it_is_charged(relation, cost, monk
         return [np.array(own, dtype=object) for own in integers[-4:]]
 
     units = [measured(unit) for unit in worst_units(np.random.default_rng(2), [2, 5, 64])]
-    whole = law.sensitivity.l1 if norm == 1 else law.sensitivity.l2_squared
+    charged = law._additive.sensitivity
+    whole = charged.l1 if norm == 1 else charged.l2_squared
     for own in zip(*units, strict=True):
         others = own if relation == "replace" else [0]
         moved = max((abs(one - other) ** norm).sum() for one in own for other in others)
         assert (0.6 if relation == "replace" else 0.999) * whole / 4 < moved <= whole / 4
-    assert math.pow(whole, 1 / norm) / law.scale == pytest.approx(1, abs=1e-3)
+    assert math.pow(whole, 1 / norm) / law._additive.scale == pytest.approx(1, abs=1e-3)
+
+
+@pytest.mark.parametrize(("total", "scale"), [(6, 6), (9, 2)])
+def test_no_adaptive_split_of_laplace_noise_leaks_more_than_the_one_mechanism(total, scale):
+    """By backward induction over every way to split the shift after seeing the earlier noise."""
+    ratio = math.exp(-1 / scale)
+
+    @cache
+    def delta(left, room, most):
+        """The greatest at an epsilon of `room` over the scale, if the next shift is up to `most`."""
+        found = max(1 - math.exp(room / scale), 0)
+        for shift in range(1, most + 1):
+            # The privacy loss is the same for all outcomes up to 0, and for all from the shift on.
+            masses = ratio ** np.arange(shift + 1) * (1 - ratio) / (1 + ratio)
+            masses[[0, -1]] /= 1 - ratio
+            rest = left - shift
+            after = [delta(rest, room - shift + 2 * at, rest) for at in range(shift + 1)]
+            found = max(found, masses @ after)
+        return found
+
+    charged = lb.account(lb.DiscreteLaplace(scale=scale, sensitivity=total))
+    for room in range(total):
+        bound = charged.delta(epsilon=room / scale).upper
+        assert 0 < delta(total, room, total - 1) <= bound * (1 + 1e-9)
+        assert delta(total, room, total) == pytest.approx(bound, rel=1e-3)
 
 
 @pytest.mark.parametrize("family", RESPONSES)

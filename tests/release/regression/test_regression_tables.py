@@ -189,7 +189,10 @@ def test_no_data_can_stop_a_fit(family, cost, publish):
     separated = {"a": [-1, 1] * 20, "b": [5] * 40, "site": [0] * 40, "y": [0, 1] * 20}
     free = query(family, name="free", features=["a", "b"], clip=None)
     fits = query(family), free, replace(free, name="none", where={"b": 6})
-    for answer in publish(separated, *fits, cost=cost).queries.values():
+    for name, answer in publish(separated, *fits, cost=cost).queries.items():
+        if name != "fit" and answer.rows[0].value is None:
+            assert {row.caution for row in answer.rows} == {"too few units"}
+            continue
         low, value, high = table_of(answer)
         assert (np.isfinite(value) & (low <= value) & (value <= high)).all()
         assert high[-1] == math.inf

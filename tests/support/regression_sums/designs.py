@@ -70,7 +70,11 @@ class Design:
             records = np.array([np.clip(data[x], *own or (-1e18, 1e18)) for x, own in ranges]).T
             units = data["person"] if self.each > 1 else None
             (fitted,) = law.draw([RecordsScanner(statistic, records, units)])
-            return np.array(fitted.coefficients).T, fitted.bounds
+            table = np.array(fitted.coefficients).T
+            if not all(bound.reliable for bound in fitted.bounds):
+                # A release would show no interval.
+                table[0], table[2] = -np.inf, np.inf
+            return table, fitted.bounds
 
         return fit
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from leakbound._core.progress import progress
 from leakbound._numerics.rounding import Floats
-from leakbound.release._measure.measurements import SIGNIFICANCE, BudgetShare, Law, Measurement
+from leakbound.release._measure.measurements import BudgetShare, Law, Measurement
 from leakbound.release._regression.design import RegressionDesign
 from leakbound.release._regression.noise import NoiseFilter, NoisySum, noise_on
 from leakbound.release._regression.scan import NewtonScan, RegressionRows, Scanner
@@ -51,14 +51,12 @@ class RegressionMeasurement(Measurement):
 
 
 class NewtonLaw(Law):
+    """It shows no scale or error, since those of the sums say nothing of a coefficient's."""
+
     def __init__(self, measurement: RegressionMeasurement, share: BudgetShare) -> None:
         self._rows, self._bias_reach = measurement.statistic, measurement.bias_reach
         self._additive = additive = noise_on(self._rows, share)
         self.distribution, self.mechanism = additive.distribution, additive.mechanism
-        self.sensitivity, self.scale = additive.sensitivity, additive.scale
-
-    def error(self, significance: float = SIGNIFICANCE) -> float:
-        return self._additive.error(significance)
 
     @property
     def noise_level(self) -> float:

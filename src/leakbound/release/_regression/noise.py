@@ -5,9 +5,12 @@ that stand for its bound. A privacy filter keeps the sensitivities within one to
 Laplace noise, and the sum of their squares under Gaussian noise.
 
 The sums, their shares and their number may all depend on earlier noisy values. By induction from
-the last, whatever follows a sum is dominated by one shift of all that is left. And two shifts of
-independent noise are dominated by one of their total. For Gaussian noise this is the filter of
-Smith and Thakurta (2022), "Fully Adaptive Composition for Gaussian Differential Privacy".
+the last, whatever follows a sum is dominated by one shift of all that is left, which is settled
+before that sum's noise is drawn. And as the noise is log-concave, shifts of two independent draws
+are dominated by one shift of their total: under Laplace noise, make one move after the other. So
+the whole trade-off curve holds, and not only epsilon. For Gaussian noise this is the filter of
+Smith and Thakurta (2022), "Fully Adaptive Composition for Gaussian Differential Privacy". That
+noise is always continuous and then rounded, since discrete Gaussians have no such rule.
 """
 
 import math

@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from leakbound._core import checks
-from leakbound._core.errors import BadValue
+from leakbound._core.errors import BadArgument, BadValue
 from leakbound._data.columns import Column
 from leakbound._data.grammar import plain_text
 from leakbound._data.records import Field, labelled_field
@@ -35,10 +35,14 @@ MOST_ENTRIES = 400
 """Each takes up to four columns of a query, of which PostgreSQL allows 1,664."""
 UNDETERMINED = "not determined"
 _UNSEEN = (
-    "Too few units were seen to choose a range for {} at this cost, so these values may be far "
-    "off, and have no intervals. State the bounds, or raise the cost."
+    "Too few units were seen to choose a range for {} at this cost, so there are no values. State "
+    "the bounds, or raise the cost."
 )
-_TOO_LARGE = "Some values of {} may be too large, so there are no intervals. State the bounds."
+_TOO_LARGE = "Some cells of {} may be too large, so there are no values. State the bounds."
+_OPEN = (
+    "A coefficient that is not determined rests on too few units or events for this noise, or is "
+    "collinear with others. Its value may be far too small, so report only an end that is known."
+)
 _SCALES = {
     "linear": "the mean",
     "logistic": "the log of the odds",
@@ -185,34 +189,48 @@ class Regression(Query, kind="regression"):
 
     def _completed(self, answer: Answer, measured: Sequence[Measured]) -> Answer:
         bounds, rows = tuple(measured[0].values[0].bounds), answer.rows
-        notes = [self._note_on(bound) for bound in bounds]
+        notes = self._notes_on(bounds)
         unseen = [one.statistic for one in bounds if not one.reliable]
         large = [
             one.statistic for one in bounds if max(-(one.low or 0), one.high) >= self._most(one)
         ]
         if unseen or large:
             caution, why = (TOO_LARGE, _TOO_LARGE) if large else (TOO_FEW, _UNSEEN)
-            rows = tuple(replace(x, low=-math.inf, high=math.inf, caution=caution) for x in rows)
-            notes.insert(0, why.format(", ".join(large or unseen)))
+            rows = tuple(Row(keys=row.keys, value=None, caution=caution) for row in rows)
+            notes = [why.format(", ".join(large or unseen))]
+        elif any(row.caution for row in rows):
+            notes.insert(0, _OPEN)
         return replace(answer, rows=rows, bounds=bounds, notes=(*notes, *answer.notes))
 
     def _most(self, bound: ChosenBound) -> float:
         is_count = self.family == "count" and bound.statistic == self.column
         return MOST_COUNT if is_count else LARGEST_VALUE
 
-    def _note_on(self, bound: ChosenBound) -> str:
-        cut = f"about {bound.cut:,.0f} (\u00b1{bound.cut_error:,.0f})"
-        if bound.low is None:
-            return (
-                f"The cap chosen on one unit's rows is {bound.high:,.0f}. Units with more, of "
-                f"which there are {cut}, are weighted down to that many."
+    def _notes_on(self, bounds: Sequence[ChosenBound]) -> list[str]:
+        notes = []
+        if features := [x for x in bounds if x.low is not None and x.statistic != self.column]:
+            listed = ", ".join(f"{one.statistic} {_ends(one)}" for one in features)
+            cuts = [f"{_cut(x)} for {x.statistic}" for x in features if _has_cut(x)]
+            notes.append(
+                f"The ranges chosen for the features are {listed}. Rows beyond one are left out of "
+                f"the fit: {', '.join(cuts) or _cut(features[0])}."
             )
-        chosen = f"The range chosen for {bound.statistic} is [{bound.low:.15g}, {bound.high:.15g}]"
-        if bound.statistic == self.column:
-            return f"{chosen}. Clipping to it moved {cut} values, and the intervals leave that out."
-        return f"{chosen}, and {cut} rows beyond it are left out of the fit."
+        for one in bounds:
+            if one.low is None:
+                notes.append(
+                    f"The cap chosen on one unit's rows is {one.high:,.0f}. Units with more are "
+                    f"weighted down to that many: {_cut(one)}."
+                )
+            elif one.statistic == self.column:
+                notes.append(
+                    f"The range chosen for {one.statistic} is {_ends(one)}. The intervals leave "
+                    f"out any bias from the values that are clipped to it: {_cut(one)}."
+                )
+        return notes
 
     def _restored(self, answer: Answer) -> Answer:
+        if answer.rows[0].value is None:
+            return replace(answer, _predictor=partial(_refuse_to_predict, answer.notes[0]))
         # The order of a plan's columns is no part of it, so the stored rows may be in another.
         stored = {row.keys["coefficient"]: row.value for row in answer.rows}
         coefficients = np.array([stored[name] for name in self._design.names])
@@ -234,6 +252,25 @@ class Regression(Query, kind="regression"):
             notes.append("Ranges that are left out are chosen privately, within the cost.")
         references = [f"{name}={plain_text(own[0])}" for name, own in (self.factors or {}).items()]
         return notes + ([f"Reference levels: {', '.join(references)}."] if references else [])
+
+
+def _ends(bound: ChosenBound) -> str:
+    return f"[{bound.low:.15g}, {bound.high:.15g}]"
+
+
+def _has_cut(bound: ChosenBound) -> bool:
+    """By three standard deviations, since a tally that is all noise would alarm for nothing."""
+    return bound.cut > 1.5 * bound.cut_error
+
+
+def _cut(bound: ChosenBound) -> str:
+    if not _has_cut(bound):
+        return f"too few to tell from the noise (\u00b1{bound.cut_error:,.0f})"
+    return f"about {bound.cut:,.0f} (\u00b1{bound.cut_error:,.0f})"
+
+
+def _refuse_to_predict(why: str, data: object) -> NoReturn:
+    raise BadArgument(f"this regression has no coefficients to predict with. {why}")
 
 
 def _predictions(design: RegressionDesign, coefficients: Floats, data: object) -> Floats:
