@@ -126,7 +126,7 @@ def test_no_adaptive_split_of_laplace_noise_leaks_more_than_the_one_mechanism(to
 
     @cache
     def delta(left, room, most):
-        """The greatest at an epsilon of `room` over the scale, if the next shift is up to `most`."""
+        """The greatest at an epsilon of `room` over the scale, with a next shift up to `most`."""
         found = max(1 - math.exp(room / scale), 0)
         for shift in range(1, most + 1):
             # The privacy loss is the same for all outcomes up to 0, and for all from the shift on.

@@ -231,6 +231,12 @@ def test_a_refusal_comes_before_the_charge_and_a_killed_run_is_completed(tmp_pat
         run(query(factors={"site": [1, 0, 2]}))
 
 
+def test_a_filter_leaves_out_a_label_that_is_not_declared(publish):
+    fit = query(factors={"site": [0, 1]}, where={"site": [0, 1]})
+    result = publish(simulated("linear", 60, np.random.default_rng(0)), fit)
+    assert result.queries["fit"].rows[-1].keys == {"coefficient": "site=1"}
+
+
 def test_a_plan_gives_a_table(saved, cli):
     saved("x,ill\n" + "0,no\n0,no\n0,yes\n1,yes\n1,yes\n1,no\n" * 2000, "t.csv")
     keys = {"family": "logistic", "column": "ill", "categories": ["no", "yes"]}

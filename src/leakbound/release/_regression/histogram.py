@@ -65,7 +65,7 @@ def filled(
         best = slice(pooled.argmax() + 1, pooled.argmax() + 3)
         is_seen[:, best] |= sides[:, best] > 1.5
     while True:
-        is_spread = is_seen.any(axis=0)
+        is_spread = is_seen[0] | is_seen[1]
         is_spread[0] &= not has_point
         is_near = np.convolve(is_spread, [1, 1, 1], "same") > 0
         if not (more := is_near & (sides > tail(_NEXT_TO)) & ~is_seen).any():
