@@ -189,7 +189,10 @@ def test_no_data_can_stop_a_fit(family, cost, publish):
     separated = {"a": [-1, 1] * 20, "b": [5] * 40, "site": [0] * 40, "y": [0, 1] * 20}
     free = query(family, name="free", features=["a", "b"], clip=None)
     fits = query(family), free, replace(free, name="none", where={"b": 6})
-    for answer in publish(separated, *fits, cost=cost).queries.values():
+    for name, answer in publish(separated, *fits, cost=cost).queries.items():
+        if name != "fit" and answer.rows[0].value is None:
+            assert {row.caution for row in answer.rows} == {"too few units"}
+            continue
         low, value, high = table_of(answer)
         assert (np.isfinite(value) & (low <= value) & (value <= high)).all()
         assert high[-1] == math.inf
@@ -226,6 +229,12 @@ def test_a_refusal_comes_before_the_charge_and_a_killed_run_is_completed(tmp_pat
     assert (run(query()).status, [one.pending for one in ledger.charges]) == ("new", [False])
     with pytest.raises(ValueError, match="another plan"):
         run(query(factors={"site": [1, 0, 2]}))
+
+
+def test_a_filter_leaves_out_a_label_that_is_not_declared(publish):
+    fit = query(factors={"site": [0, 1]}, where={"site": [0, 1]})
+    result = publish(simulated("linear", 60, np.random.default_rng(0)), fit)
+    assert result.queries["fit"].rows[-1].keys == {"coefficient": "site=1"}
 
 
 def test_a_plan_gives_a_table(saved, cli):
