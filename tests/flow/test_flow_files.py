@@ -221,3 +221,13 @@ def test_a_workbooks_numbers_do_not_depend_on_the_decimal_mark(tmp_path):
     book.save(tmp_path / "gain.xlsx")
     gain = flow.Gain.load(tmp_path / "gain.xlsx", decimal=",")
     assert gain.matrix.tolist() == [[1.234, 0.25], [0, 0.5]]
+
+
+@pytest.mark.parametrize("as_file", [False, True])
+def test_codes_that_differ_only_in_their_zeros_are_classes_of_their_own(as_file, tmp_path):
+    data = {"code": ["250", "250.0", "250.00", "250.1", "250.10", " 250.10 "], "n": [1] * 6}
+    if as_file:
+        lines = (f"{code},1\n" for code in data["code"])
+        (data := tmp_path / "codes.csv").write_text("".join(["code,n\n", *lines]))
+    (risk,) = flow.table_risk(data, quasi_identifiers=["code"]).risks
+    assert (risk.classes, risk.reidentification.certain_rows) == (5, 4)

@@ -176,11 +176,11 @@ def test_a_plan_costs_what_it_declares_or_else_what_its_noise_does(tmp_path, tab
 def test_the_first_stored_result_wins(path, table, monkeypatch):
     ledger, draw, rivals = lb.Ledger.create(path, budget=TENTH), Workload.add_noise, []
 
-    def overtaken(workload, exact, samplers):
+    def overtaken(workload, exact, *others):
         monkeypatch.setattr(Workload, "add_noise", draw)
         assert ledger.charges[0].pending
         rivals.append(table.release(COUNT, cost=TENTH, ledger=ledger, name="a"))
-        return draw(workload, {statistic: {(): 10**9} for statistic in exact}, samplers)
+        return draw(workload, {statistic: {(): 10**9} for statistic in exact}, *others)
 
     monkeypatch.setattr(Workload, "add_noise", overtaken)
     result = table.release(COUNT, cost=TENTH, ledger=ledger, name="a")

@@ -89,7 +89,8 @@ class CellReader:
         if stored in ("timestamp", "instant"):
             text = self._step(sql.replaced(text, " 00:00:00$"))
         elif stored in ("text", "single", "double", "decimal"):
-            tidied = self._rewritten(sql.composed(sql.trimmed(text)), grammar.WHOLE)
+            whole = [] if column.keeps_zeros and stored == "text" else grammar.WHOLE
+            tidied = self._rewritten(sql.composed(sql.trimmed(text)), whole)
             text = self._step(f"""CASE WHEN {text} IS NULL OR {sql.matches(text, grammar.TIDY)}
                 THEN {text} ELSE {tidied} END""")
         rules = grammar.MEANINGS[column.meaning]

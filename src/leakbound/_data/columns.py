@@ -56,6 +56,8 @@ class Column:
     """The keys that it is compared with, each as the plan wrote it."""
     is_lenient: bool = field(default=False, repr=False)
     """Whether a cell of another kind is just missing, as it is under a cast."""
+    keeps_zeros: bool = field(default=False, repr=False)
+    """Whether the texts 250 and 250.0 stay apart, as two codes."""
     spared: frozenset[str] = field(default=frozenset(), compare=False)
     """Texts that the plan takes for keys in a column of this name, and so never for missing."""
     usual_marks: frozenset[str] = field(default=frozenset(MISSING_TEXTS), compare=False)

@@ -137,6 +137,8 @@ def _array(cells: Any, column: Column, reading: Reading) -> Any:
 
 
 def _text(cell: Any, column: Column, reading: Reading) -> str:
+    if isinstance(cell, str) and column.keeps_zeros:
+        return cell.encode(errors="replace").decode()
     if isinstance(cell, str | int | float):
         return cell_text(cell, reading)
     kind = type(cell).__name__

@@ -123,7 +123,9 @@ def table_risk(
         raise BadValue(
             "subsets", f"gives {count:,} sets, and the limit is {_MOST_SUBSETS:,}; lower it"
         )
-    with open_tallies(data, [*names, *([sensitive] if sensitive else [])], reading) as backend:
+    columns = [*names, *([sensitive] if sensitive else [])]
+    # An attacker can tell apart two spellings of a number, and they may be two codes.
+    with open_tallies(data, columns, reading, keeps_zeros=True) as backend:
         secret = f"c{len(names)}" if sensitive else None
         ((rows, commonest),) = backend.rows(
             f"SELECT sum(n), max(n) FROM (SELECT sum(n) n FROM tallies GROUP BY {secret or '()'})"

@@ -26,13 +26,17 @@ def column_names(name: str, value: object) -> tuple[str, ...]:
 
 
 @contextmanager
-def open_tallies(data: object, names: Sequence[str], reading: dict[str, Any]) -> Iterator[Backend]:
+def open_tallies(
+    data: object, names: Sequence[str], reading: dict[str, Any], *, keeps_zeros: bool = False
+) -> Iterator[Backend]:
     """A backend whose `tallies` has the columns as c0, c1 and so on, and the count of rows n."""
     from leakbound._data.source import open_table
 
     options = [field.name for field in fields(Reading) if field.init]
     checks.known_keys(reading, [key for key in options if key not in ("decimal", "unreadable")])
-    columns = [Column(name, "id", usual_marks=frozenset()) for name in names]
+    columns = [
+        Column(name, "id", usual_marks=frozenset(), keeps_zeros=keeps_zeros) for name in names
+    ]
     with open_table(as_source("data", data), columns, Reading(**reading), tallied=True) as backend:
         cells = ", ".join(f"c{at}" for at in range(len(names)))
         backend.rows(

@@ -14,7 +14,7 @@ from leakbound.release._regression.design import RegressionDesign
 from leakbound.release._regression.noise import NoiseFilter, NoisySum, noise_on
 from leakbound.release._regression.scan import NewtonScan, RegressionRows, Scanner
 from leakbound.release._regression.step import NewtonStep
-from leakbound.release._regression.survey import Shapes, Survey
+from leakbound.release._regression.survey import ScaleSurvey, Shapes
 from leakbound.release._statistics.chosen import ChosenBound
 
 _SPREAD = 0.7
@@ -69,7 +69,7 @@ class NewtonLaw(Law):
         (scanner,) = exact
         noise = self._filter()
         with progress("Fitting a regression", lambda: 1 - noise.left):
-            survey = Survey(self._rows, noise, scanner, self._bias_reach)
+            survey = ScaleSurvey(self._rows, noise, scanner, self._bias_reach)
             return [Fitted(_Fit(survey, noise, scanner).run(), survey.chosen)]
 
     def _filter(self) -> NoiseFilter:
@@ -79,7 +79,7 @@ class NewtonLaw(Law):
 class _Fit:
     """The scanner's sums go straight to the noise, and nothing else here sees the data."""
 
-    def __init__(self, survey: Survey, noise: NoiseFilter, scanner: Scanner) -> None:
+    def __init__(self, survey: ScaleSurvey, noise: NoiseFilter, scanner: Scanner) -> None:
         self._design, self._max_rows, self._units = survey.design, survey.max_rows, survey.units
         self._noise, self._scanner = noise, scanner
         self._shapes = survey.shapes()

@@ -45,7 +45,7 @@ class Shapes:
     """The interquartile range."""
 
 
-class Survey:
+class ScaleSurvey:
     """It settles `design` and `max_rows`, with at most about half of the budget."""
 
     def __init__(
