@@ -1,6 +1,7 @@
 """Random allocation through Opacus: the run that was asked for, and accounted as it happened."""
 
 import copy
+import dataclasses
 import io
 import itertools
 import math
@@ -18,6 +19,8 @@ import leakbound as lb
 from leakbound._accounting.runs import epsilons_by_step, recorded_in_order
 from leakbound._mechanisms.entries import write_entry
 from leakbound.integrations._opacus.bins import SeenBins
+from leakbound.integrations._opacus.history import AllocatedPass, entry_of
+from leakbound.integrations.opacus import Accountant
 from opacus_probe import DELTA, QUIET, Probe, bounds, epsilon_of, gaussian, one_hot
 
 pytestmark = [*QUIET, pytest.mark.usefixtures("seeded_noise")]
@@ -265,6 +268,26 @@ def test_the_same_bins_after_a_checkpoint_are_still_one_draw(carry):
     assert resumed(probe, loader("fixed_allocation")).train(epochs=2).epsilon == epsilon_of(
         half, half
     )
+
+
+@pytest.mark.parametrize("counts", [[2], [1, 1], [1, 1, 1, 1], [0, 0, 0, 2], [2, 0, 0, 0]])
+def test_a_history_that_has_the_same_fixed_batches_twice_is_refused(counts):
+    """As when the histories of several processes are joined. A long one takes another route."""
+    accountant, fresh = Accountant(), AllocatedPass(noise=2.0, bins=10, seen=10, steps=10)
+    fixed = dataclasses.replace(fresh, draw=7)
+    accountant.history = [entry_of(fixed if n else fresh, n or 1) for n in counts]
+    for ask in (accountant.to_mechanism, lambda: accountant.get_epsilon(DELTA)):
+        with pytest.raises(ValueError, match="same fixed batches do not compose"):
+            ask()
+
+
+def test_a_followed_history_remembers_its_fixed_batches():
+    accountant, first = Accountant(), AllocatedPass(noise=2.0, bins=1, seen=1, steps=1, draw=1)
+    accountant.history = [entry_of(dataclasses.replace(first, draw=n), 1) for n in range(1, 5)]
+    assert accountant.get_epsilon(DELTA) == accountant.get_epsilon(DELTA) == epsilon_of(gaussian(1))
+    accountant.history.append(entry_of(first, 1))
+    with pytest.raises(ValueError, match="same fixed batches do not compose"):
+        accountant.get_epsilon(DELTA)
 
 
 @pytest.mark.parametrize("carry", [lambda one: one, copy.deepcopy])

@@ -10,10 +10,12 @@ from leakbound._accounting.targets import limit_of
 from leakbound._core.levels import ApproxDP
 from leakbound._core.neighbors import DEFAULT_NEIGHBORS
 from leakbound._mechanisms.base import Mechanism
+from leakbound._mechanisms.statements import require_fresh_draws
 from leakbound.integrations._opacus.history import (
     AllocatedPass,
     Entry,
     checked_history,
+    draws_in,
     entry_of,
     part_of,
 )
@@ -39,7 +41,7 @@ class FollowedHistory:
     """Accounts only for what a long history has gained since it was last asked about."""
 
     def __init__(self) -> None:
-        self._state: tuple[RunningEpsilon, list[Entry]] | None = None
+        self._state: tuple[RunningEpsilon, list[Entry], list[int]] | None = None
 
     def upper_epsilon(self, history: object, delta: float) -> float | None:
         """None if the history must be accounted whole."""
@@ -51,15 +53,17 @@ class FollowedHistory:
         # While the state is out, an interruption or another thread finds none, and starts anew.
         state, self._state = self._state, None
         if state and (gained := _gained(state[1], entries)):
-            running = state[0]
+            running, _, draws = state
         else:
-            running, gained = RunningEpsilon(), checked_history(entries)
+            running, gained, draws = RunningEpsilon(), checked_history(entries), []
+        draws += draws_in(gained)
+        require_fresh_draws(draws + (draws_in(history[-1:]) if unfinished else []))
         for entry in gained:
             running.add(part_of(entry).mechanism(entry[2], DEFAULT_NEIGHBORS))
         epsilon = running.upper(delta, unfinished)
         # Anyone may edit the history, and a list or an array in it could change unseen.
         if all(map(_is_immutable, entries[-len(gained) :])):
-            self._state = running, entries
+            self._state = running, entries, draws
         return epsilon
 
 

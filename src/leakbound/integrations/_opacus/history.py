@@ -168,9 +168,20 @@ def part_of(entry: Entry) -> Part:
 def named_mechanism(entry: Entry, neighbors: Neighbors) -> Mechanism:
     """For use outside the run, where another run may have had the same fixed batches."""
     part, count = part_of(entry), entry[2]
-    if isinstance(part, AllocatedPass) and part.draw and count == 1:
-        return on_fixed_batches(part.mechanism(1, neighbors), part.draw)
+    if isinstance(part, AllocatedPass) and part.draw and count:
+        once = on_fixed_batches(part.mechanism(1, neighbors), part.draw)
+        return once if count == 1 else once.repeated(count)
     return part.mechanism(count, neighbors)
+
+
+def draws_in(entries: Sequence[Entry]) -> list[int]:
+    """The names of their fixed batches. One that an entry repeats is there twice."""
+    return [
+        part.draw
+        for entry in entries
+        if isinstance(part := part_of(entry), AllocatedPass) and part.draw
+        for _ in range(min(entry[2], 2))
+    ]
 
 
 def add(history: list[Entry], part: Part) -> None:
