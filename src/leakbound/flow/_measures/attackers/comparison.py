@@ -108,7 +108,7 @@ class Comparison(Values, Relaxation):
         inner, outer, side = self.inner, self.outer, self.side
         if math.isinf(outer.rate):
             rows = reweighted(values, totals, inner, side, self.error)
-            if not self.is_worst_case:
+            if not (self.is_worst_case or self.measure._is_interior):
                 # The least of the outputs passes over one that may be impossible.
                 extreme = side * np.max(
                     side * values, where=totals > 0, axis=(1, 2), initial=-np.inf

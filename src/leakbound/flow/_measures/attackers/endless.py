@@ -48,7 +48,9 @@ def _just_above(ends: Callable[[Floats], tuple[float, ...]], prior: Floats) -> F
             middle = (low + high) / 2
             low, high = (low, middle) if ends(middle)[0] > 0 else (middle, high)
         bottom, top, bottom_error, top_error = ends(high)
-        if top > 1000 * (bottom + bottom_error + top_error):
+        # Where a secret becomes possible, the denominator may jump over 0.
+        is_continuous = np.array_equal(low > 0, high > 0)
+        if is_continuous and top > 1000 * (bottom + bottom_error + top_error):
             return np.asarray(high)
     return None
 

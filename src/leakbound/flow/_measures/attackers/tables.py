@@ -4,7 +4,6 @@ import math
 from abc import abstractmethod
 from contextlib import suppress
 from copy import copy
-from dataclasses import replace
 
 import numpy as np
 
@@ -23,6 +22,8 @@ from leakbound.flow._measures.closed_forms import (
 )
 from leakbound.flow._measures.means import (
     Average,
+    Mean,
+    applied,
     is_arithmetic,
     scale_of,
 )
@@ -30,7 +31,9 @@ from leakbound.flow._solvers.envelopes import PLAIN, Scale
 from leakbound.flow._solvers.linear_program import Unsolved
 from leakbound.flow._solvers.strategies import by_strategies
 
-_MOST_FACES, _LEAST_SHARE = 32, 1e-100
+_MOST_FACES, _LEAST_SHARE = 32, 1e-280
+_STEEPEST = 600
+"""The log of the most by which the mean's function may multiply a secret's share, on a face."""
 
 
 class TableAttacker(Attacker):
@@ -88,31 +91,41 @@ class TableAttacker(Attacker):
         """
         inner, is_paid = scale_of(self._mean), self.matrix > 0
         has_jumps = inner and inner.in_logs and inner.rate <= 0 and self.matrix.min() == 0
-        if not has_jumps or self._is_interior:
+        if not (inner and has_jumps) or self._is_interior:
             return None
         # A loss of 0 before the output leaves nothing to leak.
         sets = np.atleast_2d(is_paid.all(axis=0))
         if self._sign > 0:
             kinds = np.unique(used_columns(matrix).T == 0, axis=0)
-            if len(kinds) > _MOST_FACES:
+            # A face's edge is bounded with tiny shares for its zeros, which must not be felt.
+            logs = np.log(self.matrix[is_paid])
+            steepness = -inner.rate * np.ptp(logs) if len(logs) else 0.0
+            if len(kinds) > _MOST_FACES or steepness > _STEEPEST:
                 return None
             sets = np.vstack([is_paid, *(is_paid | ruled_out for ruled_out in kinds)])
+            if self._counts_rare_outputs(form):
+                sets = np.vstack([sets, kinds])
         faces: set[frozenset[int]] = set()
         for row in sets:
             paid = frozenset(np.flatnonzero(row).tolist())
             faces |= {paid, *(paid & face for face in faces)}
             if len(faces) > _MOST_FACES:
                 return None
-        found = []
+        upper, priors = 0.0, []
         for face in sorted(sorted(face) for face in faces if face):
             if capacity := self._inside(face, matrix, form, tolerance):
-                prior = np.zeros(len(matrix))
-                prior[face] = np.maximum(capacity.prior, _LEAST_SHARE)
-                found.append(replace(capacity, prior=prior))
-        if not found:
+                edge, inside = np.zeros((2, len(matrix)))
+                edge[face], inside[face] = capacity.prior, np.maximum(capacity.prior, _LEAST_SHARE)
+                if capacity.lower == math.inf:
+                    return Capacity(math.inf, math.inf, inside)
+                upper = max(upper, capacity.upper)
+                priors += [inside, edge, uniform_on(face[0], len(matrix))]
+        if not priors:
             return self._searched(matrix, form, 0.0)
-        best = max(found, key=lambda capacity: capacity.lower)
-        return replace(best, upper=max(capacity.upper for capacity in found))
+        # The face's own guesses are not those at its edge, so its lower bound may not hold there.
+        lowers = [self._least_leakage(matrix, prior, form) for prior in priors]
+        best = int(np.argmax(lowers))
+        return Capacity(max(lowers[best], 0.0), max(lowers[best], upper), priors[best])
 
     def _inside(
         self, face: list[int], matrix: Floats, form: LeakageForm, tolerance: float
@@ -124,7 +137,7 @@ class TableAttacker(Attacker):
         if not earns.any() or (self._one_zero_decides(form) and not earns.all()):
             return None
         part._table = Labelled(kept[is_useful.any(axis=1)])
-        part._is_interior = not part.matrix.all()
+        part._is_interior = not part.matrix.all() or self._counts_rare_outputs(form)
         if not form.additive and not part.matrix.all(axis=1).any():
             return Capacity(math.inf, math.inf, uniform_on(slice(None), len(face)))
         return part._capacity(rows, form, tolerance)
@@ -132,7 +145,14 @@ class TableAttacker(Attacker):
     def _one_zero_decides(self, form: LeakageForm) -> bool:
         """Whether the posterior value is 0 as soon as that of one output is."""
         outer = scales_of(self, form)[1]
+        if outer is None and isinstance(self._outer, Mean):
+            return bool(np.isinf(applied(self._outer.function, np.zeros(1))).all())
         return outer is not None and (outer.rate <= 0 if outer.in_logs else outer.rate == -math.inf)
+
+    def _counts_rare_outputs(self, form: LeakageForm) -> bool:
+        """Whether it is the least gain of any output. A face then has its own outputs too."""
+        outer = scales_of(self, form)[1]
+        return self._sign > 0 and outer is not None and outer.rate == -math.inf
 
     def _least_leakage(self, matrix: Floats, prior: Floats, form: LeakageForm) -> float:
         prior = np.maximum(prior, _LEAST_SHARE) if self._is_interior else prior
