@@ -91,6 +91,52 @@ def test_gains_of_zero_under_a_negative_power_where_outputs_rule_secrets_out(add
     check(GAPPED, Gain(gains, mean=PowerMean(-1)), steps=6, additive=additive)
 
 
+def test_a_steep_mean_is_not_bounded_as_if_every_secret_stayed_possible(monkeypatch):
+    monkeypatch.setattr(branch_and_bound, "_LONG", 300)
+    channel = flow.Channel([[1, 0, 0], [0, 1, 0], [0.3, 0.3, 0.4]])
+    gains = [[1, 0.2, 1e-5], [0.2, 1, 1e-5], [0, 0, 1e-5]]
+    gain = Gain(gains, mean=PowerMean(-120), outer_mean=PowerMean(1))
+    # Even odds on the first two secrets.
+    leak = 1 - 0.2 * 2 ** (1 / 120)
+    assert flow.capacity(channel, gain, additive=True).upper >= leak
+
+
+def test_the_least_output_counts_however_rare_its_secret():
+    channel = flow.Channel([[0.9, 0.1, 0], [0.1, 0.9, 0], [0.4, 0.4, 0.2]])
+    gains = [[1, 0.1, 0.01], [0.1, 1, 0.01], [1, 1, 0]]
+    # Without the last secret all is gained already, and with it an output leaves only 0.01.
+    found = flow.capacity(channel, Gain(gains, mean=PowerMean(-1), outer_mean=PowerMean(-INF)))
+    assert 0 == found.lower <= found.upper < 1e-6
+
+
+@pytest.mark.parametrize(
+    ("measure", "worst_case"),
+    [
+        (Gain([[1, 0.2, 0.02], [0.2, 1, 0.02], [0, 0.01, 0.01]], mean=PowerMean(-120)), False),
+        (Loss([[1, 2, 0], [2, 1, 1]], mean=PowerMean(0), outer_mean=PowerMean(INF)), False),
+        (Loss([[1, 4, 9], [4, 1, 9], [9, 9, 0]], mean=PowerMean(-1)), True),
+    ],
+)
+def test_the_prior_on_a_face_attains_the_lower_bound(measure, worst_case, monkeypatch):
+    monkeypatch.setattr(branch_and_bound, "_LONG", 300)
+    found = flow.capacity(GAPPED, measure, worst_case=worst_case)
+    assert flow.leakage(GAPPED, found.prior, measure, worst_case=worst_case) >= found.lower > 0
+
+
+@pytest.mark.slow
+def test_one_value_of_zero_decides_a_mean_of_your_own_that_is_unbounded_there():
+    outer = flow.Mean(function=lambda t: t - 1 / t, inverse=lambda u: np.exp(np.arcsinh(u / 2)))
+    gain = Gain([[1, 1, 0], [0, 1, 1]], mean=PowerMean(0), outer_mean=outer)
+    assert flow.capacity(GAPPED, gain).lower == 0
+
+
+def test_a_denominator_that_jumps_over_zero_is_no_witness():
+    losses = [[-1, 1, 1], [1, -1, 1], [1, 1, 1e-4]]
+    loss = Loss(losses, mean=PowerMean(INF))
+    # The most that is lost after an output is -1 or 1e-4, and before it at most 1.
+    assert flow.capacity(flow.Channel(np.eye(3)), loss).lower <= math.log(1e4)
+
+
 def test_losses_of_zero():
     check(GAPPED, Loss([[1, 2, 0], [2, 1, 1]], mean=PowerMean(0)), steps=6, additive=True)
     dense = flow.Channel(random_rows(np.random.default_rng(1), 3, 4, skew=1))
@@ -123,6 +169,11 @@ def test_a_ratio_whose_denominator_reaches_zero_is_infinite(channel, measure):
 
 def test_one_guess_with_negative_gains_leaks_nothing():
     assert flow.capacity(SURVEY, Gain([[1, -1]], mean=ExponentialMean(2))).upper < 1e-9
+
+
+def test_a_guess_that_is_never_best_is_dropped_where_outputs_rule_secrets_out():
+    loss = Loss([[0.4, 0.4, -0.1], [0.5, 0.5, 0.5]], mean=ExponentialMean(1))
+    assert flow.capacity(GAPPED, loss).upper < 1e-9
 
 
 @pytest.mark.slow

@@ -52,7 +52,10 @@ class ByStrategy(Comparison):
             )
             changes = self.changes[self.strategies[parts]] * columns[..., None, :]
             gains = changes.reshape(len(parts), -1, self.secrets) @ vertices.transpose(0, 2, 1)
-            is_open &= ~(gains > TINY).all(axis=2).any(axis=1)
+            # A vertex at which the output is impossible has no say.
+            is_seen = np.sign(columns) @ np.sign(vertices).transpose(0, 2, 1) > 0
+            is_better = (gains > TINY) | ~is_seen.repeat(len(self.listed), axis=1)
+            is_open &= ~is_better.all(axis=2).any(axis=1)
         uppers, weights = (
             np.full(len(parts), self.resolution / 8),
             np.full(vertices.shape[:2], 1 / self.secrets),
@@ -124,16 +127,19 @@ def possible_strategies(known: Values, menu: Floats) -> Any:
     """
     if (gains := _changes(known, menu)) is None:
         return None
-    guesses = len(menu)
     strategies, columns = (
         np.zeros((1, 0), dtype=int),
         known.matrix.T / known.matrix.max(axis=0)[:, None],
     )
     for seen in range(1, len(columns) + 1):
-        count = len(strategies) * guesses
+        is_beaten: Any = (gains[..., columns[seen - 1] > 0] > TINY).all(axis=2)
+        guesses = np.flatnonzero(~is_beaten.any(axis=1))
+        count = len(strategies) * len(guesses)
         if count * seen * menu.size > _MOST_GAME_ENTRIES:
             return None
-        strategies = np.column_stack([strategies.repeat(guesses, 0), np.arange(count) % guesses])
+        strategies = np.column_stack(
+            [strategies.repeat(len(guesses), 0), np.resize(guesses, count)]
+        )
         changes = (gains[strategies] * columns[:seen, None]).reshape(count, -1, known.secrets)
         mixes = best_mixes(changes)[0]
         strategies = strategies[~(np.einsum("sr,srx->sx", mixes, changes) > TINY).all(axis=1)]
