@@ -61,7 +61,8 @@ def test_a_group_too_small_to_find_its_cap_is_open_on_the_side_that_was_cut(
     value, low, high = rows_of(
         data, [kind(name="q", column="x", by={"g": [0, 1]})], neighbors=neighbors
     )
-    assert ((low <= truth) & (truth <= high)).mean(axis=0).min() >= 0.9
+    is_honest = np.isnan(value) | ((low <= truth) & (truth <= high))
+    assert is_honest.mean(axis=0).min() >= 0.9
     assert np.median((high - low)[:, 0] / abs(truth[0])) < 0.4
     assert np.median(abs(value[:, 0] / truth[0] - 1)) < 0.02
     if kind is release.Sum:

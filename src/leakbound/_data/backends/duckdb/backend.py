@@ -250,9 +250,9 @@ def open_database() -> Iterator[DuckDBBackend]:
 
 @contextmanager
 def open_beside(backend: Backend) -> Iterator[DuckDBBackend]:
-    """A database that has none of this one's relations.
+    """A session that has none of the relations that this one made.
 
-    All of ours are temporary, and so belong to one connection. A second connection opens in a
+    Those are temporary, and so belong to one connection. A second connection opens in a
     tenth of the time that a second database takes.
     """
     if isinstance(backend, DuckDBBackend):
