@@ -170,6 +170,15 @@ def test_values_that_are_spread_out_or_also_summed_get_no_centre(publish):
     assert answers["Mean"].rows[0].value == pytest.approx(2000, rel=0.04)
 
 
+@pytest.mark.parametrize(("spread", "is_centred"), [(0.15, False), (1e-5, True)])
+def test_with_little_noise_only_very_close_values_get_a_centre(spread, is_centred, publish):
+    data = pd.concat([segments((2000, 2000), spread=spread)] * 3)
+    query = release.Mean(name="q", column="x")
+    answer = publish(data, query, cost=lb.PureDP(epsilon=40), neighbors=PEOPLE).queries["q"]
+    assert (answer.bounds[-1].centre is not None) == is_centred
+    assert answer.rows[0].value == pytest.approx(data.x.mean(), rel=spread / 10)
+
+
 def test_sql_centres_a_mean_and_shows_an_open_end(tmp_path, seeded_noise):
     data = segments((6000, 2000), (20, 1e6), spread=0.003)
     query = "SELECT g, avg(x) AS m, -sum(2 * x) AS s FROM t GROUP BY g"

@@ -14,7 +14,7 @@ import numpy as np
 
 from leakbound.release._measure.measurements import BudgetShare
 from leakbound.release._measure.private_bounds.cell_caps import FIT, LevelChoice
-from leakbound.release._measure.private_bounds.noise import RealNoise, part_of
+from leakbound.release._measure.private_bounds.noise import RealNoise, Settled, part_of
 from leakbound.release._statistics.capped import (
     LEVELS_IN_OCTAVE,
     WHOLE_CAP,
@@ -31,16 +31,18 @@ Scan = Callable[[Sequence[Statistic]], Exact]
 _LEFT = Fraction(13, 20)
 """Of the answer's part of the cost, once the rounds have had theirs."""
 _ROUNDS, _IN_A_DRAW = 2, Fraction(1, 12)
-_WIDTH = 6
-"""Of a window, in levels."""
+_WIDE, _NARROW = 6, 2
+"""Of a window, in levels. Rounding spreads even equal values over two."""
+_PRECISE = 0.005
+"""A count's relative error, below which only very close values gain enough for three more scans."""
 _WINDOWS = [
     (sign, top)
     for sign in (1, -1)
-    for top in range(-28 * LEVELS_IN_OCTAVE, 61 * LEVELS_IN_OCTAVE + 1, 2)
+    for top in range(-28 * LEVELS_IN_OCTAVE, 61 * LEVELS_IN_OCTAVE + 1)
 ]
 _PRIOR = [
     *(16 if sign > 0 and 0 <= top <= 44 * LEVELS_IN_OCTAVE else 1 for sign, top in _WINDOWS),
-    2**15,
+    2**16,
 ]
 """Most such values are from 1 to 1e13. The last choice is to have no centre."""
 _ENOUGH = 36
@@ -54,23 +56,30 @@ class CentreChoice:
         self.choice = LevelChoice(part_of(share, part), _ENOUGH)
         self.rest = part_of(share, 1 - part)
 
-    def window(self, levels: LevelTotals) -> tuple[float, float] | None:
-        """A range that has nearly every unit's mean, if there is one of so few levels."""
-        at = self.choice.draw(_PRIOR, self.losses(levels))
+    def window(self, levels: LevelTotals, count: Settled | None) -> tuple[float, float] | None:
+        """A range that has nearly every unit's mean, if there is one of so few levels.
+
+        `count` is that of the values, if it has been released.
+        """
+        is_precise = count and count.error() * len(count.values) ** 0.5 < _PRECISE * sum(
+            count.values
+        )
+        width = _NARROW if is_precise else _WIDE
+        at = self.choice.draw(_PRIOR, self.losses(levels, width))
         if at == len(_WINDOWS):
             return None
         sign, top = _WINDOWS[at]
-        low, high = sorted(sign * norm_at(level) for level in (top - _WIDTH - 1, top + 1))
+        low, high = sorted(sign * norm_at(level) for level in (top - width - 1, top + 1))
         return low, high
 
-    def losses(self, levels: LevelTotals) -> list[int]:
+    def losses(self, levels: LevelTotals, width: int = _WIDE) -> list[int]:
         weights: Counter[tuple[int, int]] = Counter()
         for own in levels.sizes.values():
             for (level, of_count), total, weight in own:
                 weights[1 if total > 0 else -1, level - of_count] += weight
         signs, tops = np.array(_WINDOWS).T[:, :, None]
         own_signs, means = np.array(list(weights), dtype=np.int64).reshape(-1, 2).T
-        is_in = (signs == own_signs) & (tops - _WIDTH < means) & (means <= tops)
+        is_in = (signs == own_signs) & (tops - width < means) & (means <= tops)
         sizes = np.array(list(weights.values()), dtype=np.int64)
         return [*self.choice.losses(~is_in, is_in * FIT, sizes), 0]
 

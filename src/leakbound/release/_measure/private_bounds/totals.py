@@ -122,7 +122,8 @@ class CappedTotalLaw(AdaptiveLaw):
         """With no way to `scan` the table again, the values get no centre."""
         levels: LevelTotals = exact[self.statistic][()]
         count = earlier[self._measurement.count] if self._measurement.count else None
-        window = self._centres.window(levels) if scan and self._centres else None
+        counted = count.statistics[0] if count else None
+        window = self._centres.window(levels, counted) if scan and self._centres else None
         if not (window and scan and self._rounds):
             return self._measured(levels, groups, count, self.noise)
         centre = self._rounds.centre_in(window, self.statistic, scan)
