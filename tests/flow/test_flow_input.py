@@ -306,11 +306,11 @@ def test_a_table_s_risk_is_the_leakage_of_its_channel(people, kind, tmp_path):
         )
 
 
-def test_each_way_to_write_a_value_or_its_absence_is_one_class(saved, cli):
+def test_spaces_make_no_class_and_each_way_to_write_an_absence_is_one(saved, cli):
     saved("zip,x\n1,a\n1.0,a\n 1 ,a\n,a\nNA,a\nrefused,a\n\n01,a\n", "people.csv")
     line = "flow table people.csv --quasi-identifiers zip --missing refused --missing NA"
     (risk,) = cli(f"{line} --json").json["risks"]
-    assert (risk["classes"], risk["reidentification"]["certain_rows"]) == (3, 1)
+    assert (risk["classes"], risk["reidentification"]["certain_rows"]) == (4, 2)
     assert "do not publish" in cli(line).out
     cli("flow table people.csv --quasi-identifiers zipp").assert_refused("did you mean column 1")
     saved("zip,x\n", "people.csv")
