@@ -197,6 +197,7 @@ def test_every_kind_of_target(build, target, truth):
     assert 1 - 1e-15 <= lb.calibrate(build, target) / truth <= 1 + 1e-4
 
 
+@pytest.mark.slow
 def test_a_rho_target_gains_from_amplification_of_a_bounded_loss():
     def sampled(scale):
         return lb.Laplace(scale=scale).poisson_sampled(0.01)

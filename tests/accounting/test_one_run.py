@@ -62,6 +62,7 @@ def share_refuted(claim, scores, coins, guesses):
     return np.mean([refuted(count) for count in correct.tolist()])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("guesses", [40, 400])
 def test_a_true_claim_is_refuted_no_more_often_than_the_significance(guesses):
     rng = np.random.default_rng(0)

@@ -102,6 +102,7 @@ def test_bad_flags_get_one_line_with_the_way_out(cli, changes, words):
     cli(line(**changes)).assert_refused(*words)
 
 
+@pytest.mark.slow
 def test_the_process_imports_nothing_slow():
     command = [sys.executable, "-X", "importtime", "-m", "leakbound", *line().split()]
     finished = subprocess.run(command, capture_output=True, text=True, check=True)
@@ -199,6 +200,7 @@ def test_a_solved_length_is_the_first_line(cli):
     assert re.match(r"Use +at most 2\d\d steps \(2\.\d+ epochs\) to meet epsilon = 1\n", text)
 
 
+@pytest.mark.slow
 def test_epochs_that_leak_more_than_they_need_are_pointed_to_allocation(cli):
     fresh = cli(line(sampling="allocation", steps=250)).out
     assert "250 steps, in 3 epochs of 100" in fresh
@@ -210,6 +212,7 @@ def test_epochs_that_leak_more_than_they_need_are_pointed_to_allocation(cli):
         assert float(better) == pytest.approx(published, rel=0.01)
 
 
+@pytest.mark.slow
 def test_a_report_has_the_printed_epsilon(cli, tmp_path):
     page = tmp_path / "run.html"
     published = re.search(r"epsilon = \S+", cli(line(report=page, title="Ranker")).out)[0]

@@ -53,6 +53,7 @@ def test_dates():
     assert [grammar.read_date(text) for text in DATES] == list(DATES.values())
 
 
+@pytest.mark.slow
 def test_what_is_neither_is_missing_or_refused():
     for texts, kind in ((NOT_NUMBERS, "number"), (NOT_DATES, "date")):
         assert set(read(texts, kind, unreadable="missing")) == {None}

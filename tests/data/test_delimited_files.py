@@ -89,6 +89,7 @@ ODD_ROWS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2))])
 def test_a_file_reads_the_same_in_place_by_line_and_by_cell(seed, saved):
     rng, columns = random.Random(seed), [Column(name, "text") for name in "xyz"]
@@ -323,6 +324,7 @@ def test_the_limit_on_a_row(before, pack, saved):
             cells(saved(pack(top + row + b"\n1\n")), "x")
 
 
+@pytest.mark.slow
 def test_a_wide_file(saved):
     header = ",".join(f"v{n}" for n in range(20_000))
     path = saved(f'{header}\n{"," * 19_999}"a,b"\n{"," * 19_999}\n{"1," * 19_999}\n')

@@ -241,6 +241,7 @@ def test_a_limit_that_is_not_linear_is_refused(measure):
         flow.design(flow.Loss(1 - np.eye(3)), measure=measure, limit=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sizes", [(1e9, 1), (1e170, 1e-155), (1e-200, 1e-210)])
 def test_gains_of_very_different_sizes_have_the_capacity_of_equal_ones(sizes):
     for kind, value in ((flow.Gain, math.log(1.5)), (flow.Loss, math.log(2))):
@@ -301,6 +302,7 @@ def test_a_tiny_entry_leaves_a_gain_s_capacity_tight(tiny):
     assert 0 < found.upper <= found.lower + 1e-9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("worst_case", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_ratio_of_negative_losses_is_attained_or_refused(worst_case):
     for never in (flow.Loss([[-1, 2], [2, -1]]), flow.Gain(np.zeros((2, 2)))):

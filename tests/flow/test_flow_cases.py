@@ -144,6 +144,7 @@ def test_a_function_of_the_secret_can_leak_more_than_the_capacity():
     assert flow.maximal_leakage(channel, gain).upper >= math.log(2)
 
 
+@pytest.mark.slow
 def test_splitting_a_secret_approaches_maximal_alpha_beta_leakage():
     parts, rare = 400_000, 1e-2
     split = flow.Channel(np.repeat(SURVEY.matrix, [1, parts], axis=0))
@@ -166,6 +167,7 @@ def test_no_leakage_is_not_independence_and_additive_leakage_does_not_add():
     assert flow.leakage(twice) == near(2 * flow.leakage(SURVEY))
 
 
+@pytest.mark.slow
 def test_order_zero_is_discontinuous_and_the_entropy_power_concave_at_a_half():
     assert flow.check_axioms(flow.Arimoto(order=0))["continuity"]
     power = flow.Custom(lambda belief: np.sqrt(belief).sum() ** 2, uncertainty=True)

@@ -85,6 +85,7 @@ def test_no_prior_in_a_simplex_beats_the_tilted_bound(power, outer, additive):
     assert upper <= 1.05 * max(*leaks, 0) + 1e-5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("additive", [False, True])
 def test_gains_of_zero_under_a_negative_power_where_outputs_rule_secrets_out(additive):
     gains = [[2, 1.5, 0], [0, 1.5, 2], [1, 1, 1]]
@@ -130,6 +131,7 @@ def test_one_value_of_zero_decides_a_mean_of_your_own_that_is_unbounded_there():
     assert flow.capacity(GAPPED, gain).lower == 0
 
 
+@pytest.mark.slow
 def test_a_denominator_that_jumps_over_zero_is_no_witness():
     losses = [[-1, 1, 1], [1, -1, 1], [1, 1, 1e-4]]
     loss = Loss(losses, mean=PowerMean(INF))
@@ -210,6 +212,7 @@ TWO_MEANS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mean", "outer", "additive"), [TWO_MEANS[0], *(slow(*one) for one in TWO_MEANS[1:])], ids=str
 )

@@ -154,6 +154,7 @@ def test_a_stored_result_is_returned_for_nothing_and_another_plan_is_refused(pat
     assert ledger.spent == TENTH
 
 
+@pytest.mark.slow
 def test_a_plan_costs_what_it_declares_or_else_what_its_noise_does(tmp_path, table):
     def charged(budget, cost, queries=COUNT):
         ledger = lb.Ledger.create(tmp_path / f"{len(os.listdir(tmp_path))}.db", budget=budget)
@@ -404,6 +405,7 @@ def filled(path, count):
     return ledger
 
 
+@pytest.mark.slow
 def test_opening_and_charging_take_no_more_steps_on_a_long_ledger(tmp_path, monkeypatch, cli):
     connect, steps = sqlite3.connect, []
 
@@ -465,6 +467,7 @@ def test_a_total_of_many_unlike_fractions_stays_short_and_never_low(path):
     assert total.denominator.bit_length() <= 8192
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lock", ["BEGIN EXCLUSIVE", "BEGIN IMMEDIATE", "BEGIN"])
 def test_ctrl_c_ends_the_wait_for_a_lock(lock, path, monkeypatch, request):
     # A job in the background starts with this signal ignored.

@@ -161,6 +161,7 @@ def test_each_direction_has_its_own_divergence(mu, bins, order):
         assert 0.99 * truth <= found.lower <= truth <= found.upper
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("epsilon", [0.5, 3])
 def test_a_replaced_row_and_a_group_are_covered(epsilon):
     z = np.arange(-8, 10, 0.02)
@@ -180,6 +181,7 @@ def test_a_replaced_row_and_a_group_are_covered(epsilon):
     assert_encloses(lb.account(run(1, 2, epochs=1, group_size=2)).delta(epsilon), two_rows, 1e-3)
 
 
+@pytest.mark.slow
 def test_a_group_in_chosen_steps_is_not_taken_to_share_one_partition():
     chosen = lb.RandomAllocation(noise_multiplier=1.5, steps=40, participations=4)
     found = lb.account(chosen.group(3)).epsilon(1e-5).upper
@@ -188,6 +190,7 @@ def test_a_group_in_chosen_steps_is_not_taken_to_share_one_partition():
     assert in_epochs < found < known
 
 
+@pytest.mark.slow
 def test_a_smaller_tolerance_is_met():
     found = lb.account(run(1, 2, epochs=1), tolerance=2e-6).epsilon(1e-5)
     assert found.lower <= 3.6973855

@@ -73,6 +73,7 @@ def test_they_get_the_same_bound(name):
     assert first == pytest.approx(second, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_a_group_of_a_selection_is_no_worse_than_a_selection_among_groups():
     one = lb.Laplace(scale=4)
     outside, inside = tuned(one).group(4), tuned(one.group(4))

@@ -295,6 +295,7 @@ def test_an_audit_of_a_draw_from_a_grid_refutes_only_one_that_spends_too_much(mo
     assert not attack.refutes(exact_sampler)
 
 
+@pytest.mark.slow
 def test_every_model_is_audited():
     models = [*(make().model for make in ATTACKS.values()), *FITS, *ON_A_GRID]
     assert {model._kind for model in models} == {

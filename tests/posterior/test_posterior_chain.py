@@ -331,6 +331,7 @@ def test_a_share_of_a_ledgers_pool(tmp_path):
     assert np.mean(draw.predict({"x0": x[:, 0]}).round() == (u > 0)) > 0.95
 
 
+@pytest.mark.slow
 def test_too_long_a_job_is_refused_before_the_charge(publish, tmp_path):
     keys, x, u, _ = table(5000, 200)
     data = dict(zip(keys["features"], x.T, strict=True)) | {"y": 1 * (u > 0)}
@@ -353,6 +354,7 @@ def test_progress_is_shown(monkeypatch):
     assert (shares[0], shares[-1]) == pytest.approx((0, 1), abs=0.03)
 
 
+@pytest.mark.slow
 def test_mu_excludes_the_other_scales():
     with pytest.raises(ValueError, match="mu takes the place of prior_scale"):
         posterior.Logistic(mu=1, prior_scale=1)

@@ -70,6 +70,7 @@ def test_logistic_regression_on_separable_data():
     assert_follows(draws(model, np.c_[x, x > 0], 1000), grid, log_density)
 
 
+@pytest.mark.slow
 def test_a_ball_that_the_data_press_against():
     data, (grid, log_density) = [(1, 1)] * 300, regression_grid("ball", 0.5, 801)
     assert_follows(draws(REGRESSIONS["ball"][0], data, 1000), grid, log_density(data))
@@ -116,6 +117,7 @@ def test_conjugate_models():
     assert stats.kstest(draws(model, [math.inf, -5, 7], 2000)[:, 0], law.cdf).pvalue > 1e-4
 
 
+@pytest.mark.slow
 def test_a_long_record_is_given_less_weight():
     model = replace(REGRESSIONS["huber"][0], feature_norm=0.5)
     shift = 0.5 * 0.4**2 * 0.6 / 0.64 * 0.5 / math.sqrt(2)

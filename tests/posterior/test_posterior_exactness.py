@@ -245,6 +245,7 @@ def test_balls_alone_give_the_same_bits_as_floats(name, by_chain, monkeypatch):
     assert len(calls) > 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["logistic", "ball"])
 def test_a_regression_that_is_refined_at_every_decision(name, monkeypatch):
     monkeypatch.setattr(lazy, "FIRST_PRECISION", 8)
@@ -252,6 +253,7 @@ def test_a_regression_that_is_refined_at_every_decision(name, monkeypatch):
     assert_follows(draws(REGRESSIONS[name][0], data, 600), grid, log_density(data))
 
 
+@pytest.mark.slow
 def test_a_wrong_gradient_does_not_bias_a_proximal_draw(monkeypatch):
     objective = Objective(SoftLoss(), np.ones((4, 1)), np.ones(4), np.ones(4), 1.0)
     pull = Site.pull
@@ -268,6 +270,7 @@ def test_a_wrong_gradient_does_not_bias_a_proximal_draw(monkeypatch):
     assert stats.kstest(np.interp(drawn, grid, masses / masses[-1]), "uniform").pvalue > 1e-4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("distance", [1e-3, 1e-300])
 def test_the_chain_keeps_to_its_distance(distance):
     """With a squared loss the chain is normal, so its divergence has a closed form."""

@@ -106,6 +106,7 @@ def test_the_envelope_of_a_softmax_is_never_under_the_density(scale):
             assert rise > envelope.base + envelope.steepness * squared_norm(step).sqrt()
 
 
+@pytest.mark.slow
 def test_a_chained_multinomial_predicts_and_synthesizes(publish):
     rng, labels = np.random.default_rng(0), ["bus", "car", "foot"]
     age, town = rng.uniform(20, 80, 6000), rng.integers(0, 2, 6000)
@@ -315,6 +316,7 @@ def test_linear_regression_with_little_noise_is_least_squares(keys):
     assert found == pytest.approx(np.polyfit(x, y, 1)[::-1], abs=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mu", [0.01, 0.03])
 def test_linear_regression_under_heavy_noise_does_no_worse_than_its_own_mean(mu, monkeypatch):
     """Two features barely vary, as capital gains do, so a slope on them is mostly noise."""

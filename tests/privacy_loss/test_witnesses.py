@@ -215,6 +215,7 @@ def test_the_lower_rate_of_an_attack_is_that_of_one_direction():
     assert bounds.upper > 1.2 * real
 
 
+@pytest.mark.slow
 def test_a_tiny_delta_is_not_lost_in_the_tail_of_a_polygon():
     both = lb.compose(lb.Laplace(scale=0.5), lb.DiscreteGaussian(sigma=1)).poisson_sampled(0.3)
     assert lb.account(both).epsilon(1e-60).upper < 22.3

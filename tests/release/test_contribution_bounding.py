@@ -9,6 +9,7 @@ import bounding
 from leakbound._data.backends.duckdb.dialect import DuckDBDialect
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("law", bounding.LAWS)
 @pytest.mark.parametrize("form", ["frame", "csv"])
 def test_a_law_of_bounding(law, form, tmp_path):
@@ -19,6 +20,7 @@ def test_a_law_of_bounding(law, form, tmp_path):
     law(store)
 
 
+@pytest.mark.slow
 def test_the_bounds_rest_on_no_property_of_the_hash(monkeypatch):
     monkeypatch.setattr(DuckDBDialect, "salted_hash", lambda *_: exp.convert(0))
     bounding.assert_no_unit_changes_anothers_choice(lambda rows: {"data": rows})

@@ -120,6 +120,7 @@ def test_a_third_that_was_charged_as_its_decimal_is_completed(cells, tmp_path):
     assert [charge.pending for charge in ledger.charges] == [False]
 
 
+@pytest.mark.slow
 def test_a_release_that_a_pure_budget_took_keeps_its_laplace_noise(tmp_path):
     """Gaussian noise suits these queries better, but has no pure epsilon."""
     queries = [release.Count(name=str(at), where={"y": at}) for at in range(20)]

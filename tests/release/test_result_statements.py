@@ -96,6 +96,7 @@ def test_the_report_does_not_claim_that_people_have_few_records(publish):
     assert "given at most 2 records for each person; a release from a table drops any" in page
 
 
+@pytest.mark.slow
 def test_the_group_of_missing_values(publish, tmp_path):
     result = publish(ROWS, release.Count(name="n", **BY))
     first, second = (answer := result.queries["n"]).rows

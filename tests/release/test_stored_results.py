@@ -121,6 +121,7 @@ def test_a_rival_that_stores_first_from_other_data_is_not_passed_off(monkeypatch
         run("jan.csv")
 
 
+@pytest.mark.slow
 def test_a_fingerprint_is_salted_and_never_shown(cli):
     shown = [cli(f"{RUN} --json --output out.json"), cli(f"{RUN} --data feb.csv")]
     run("jan.csv", "b")

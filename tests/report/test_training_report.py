@@ -41,6 +41,7 @@ def test_a_run_in_epochs_is_cut_at_every_step(sampling, epochs):
     assert [count_steps(first_steps(whole, count)) for count in counts] == list(counts)
 
 
+@pytest.mark.slow
 def test_the_page_of_shuffled_epochs_has_its_title_its_plot_and_the_way_out():
     shuffled = run(9, steps=300, sampling="shuffle")
     html = lb.report(shuffled, delta=DELTA, title="Ranker <b>").html

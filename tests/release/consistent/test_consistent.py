@@ -314,6 +314,7 @@ def test_a_result_that_was_stored_in_format_1(cli, tmp_path):
     assert all(row["value"] >= 0 for one in changed for row in one["rows"])
 
 
+@pytest.mark.slow
 def test_rows_that_only_several_tables_together_show_to_be_left_out(publish):
     """Each of the parts is below the table that lacks the missing kinds, but not their sum."""
     table = pd.DataFrame({"kind": ["p", "q", "p", "q", None] * 2000, "sex": ["f", "m"] * 5000})

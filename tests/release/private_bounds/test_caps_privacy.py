@@ -61,6 +61,7 @@ def moved(before, after, norm):
 NOISES = pytest.mark.parametrize("is_laplace", [True, pytest.param(False, marks=pytest.mark.slow)])
 
 
+@pytest.mark.slow
 @NOISES
 def test_a_unit_adds_at_most_1_to_each_vector_under_any_caps(is_laplace):
     (before, first), rng, norm = read(None, is_laplace), random.Random(0), 2 - is_laplace

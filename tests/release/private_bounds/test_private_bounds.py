@@ -59,6 +59,7 @@ def test_values_of_any_scale_and_sign(shift, scale, neighbors, publish):
         assert not answer.may_be_empty
 
 
+@SLOW
 @pytest.mark.parametrize("cost", [LAPLACE, lb.ZCDP(rho=0.1)], ids=str)
 def test_intervals_cover_the_truth_where_the_cap_cuts_little(cost, seeded_noise):
     data = purchases(30_000)

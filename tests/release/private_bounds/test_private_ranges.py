@@ -65,6 +65,7 @@ def grouped(**columns):
     return pd.DataFrame(cells, columns=["g", "x"])
 
 
+@SLOW
 @pytest.mark.parametrize("shape", shapes("seconds"))
 def test_quantiles_are_near_the_data_whatever_its_scale(shape, seeded_noise):
     x = sample(shape, 4000)
@@ -141,6 +142,7 @@ def test_a_variance_has_the_unclipped_truth_in_its_interval(shape, seeded_noise)
     assert 0.6 < np.median([row.value for row in shown]) / x.var() < 1.2
 
 
+@SLOW
 @pytest.mark.parametrize("usual", [0, pytest.param(7, marks=SLOW)])
 def test_the_variance_of_a_rare_event_is_right_or_has_no_value(usual, seeded_noise):
     for events, least_shown in ((5, 0), (25, 0), (60, 0), (300, 9)):
@@ -152,6 +154,7 @@ def test_the_variance_of_a_rare_event_is_right_or_has_no_value(usual, seeded_noi
         assert all(row.value == pytest.approx(x.var(), rel=0.3) for row in shown if least_shown)
 
 
+@SLOW
 def test_a_variance_that_its_tail_decides_has_an_open_interval(seeded_noise):
     x = np.random.default_rng(0).pareto(1.2, 6000)
     rows = [row for (row,) in runs({"x": x}, release.Variance(column="x"), 10)]
@@ -344,6 +347,7 @@ def test_the_range_of_a_histogram_does_not_tell_no_value_from_one(seeded_noise):
     assert min(rounds) > 0.4 * max(rounds) > 0
 
 
+@SLOW
 @pytest.mark.parametrize("relation", ["add_remove", pytest.param("replace", marks=SLOW)])
 @pytest.mark.parametrize(
     "query",

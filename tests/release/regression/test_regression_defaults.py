@@ -205,6 +205,7 @@ def test_many_rare_levels_do_not_swamp_a_features_interval():
     assert np.median(halves) < 0.3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ends", [(-math.inf, 2.0), (0.5, math.inf)])
 def test_an_interval_with_one_end_is_stored_and_shown(ends, publish, monkeypatch, tmp_path):
     fitted = Fitted([(ends[0], 1.0, ends[1])], [])

@@ -57,6 +57,7 @@ def released(tmp_path_factory):
     return folder, lambda: table.release([copy(COLUMNS)], cost=COST, ledger=ledger, name="copy")
 
 
+@pytest.mark.slow
 def test_rows_have_the_names_types_and_relations_of_the_original(released):
     answer = released[1]().queries["copy"]
     rows = answer.synthesize()
