@@ -17,6 +17,7 @@ from leakbound import release
 from leakbound.release._compile.passes import Passes
 from leakbound.release._table import prepare
 from leakbound.release._workload.answers import result_of
+from measure import finish, verdict
 
 COST = lb.ApproxDP(epsilon=1, delta=1e-6)
 TARGETS = {"users": 0.015, "orders": 0.05, "revenue": 0.07}
@@ -100,11 +101,17 @@ def main() -> None:
     real = cdnow(options.data)
     tables = [("CDNOW", real, True), ("CDNOW, months not listed", real, False)]
     tables += [(name, orders, True) for name, orders in synthetic(options.customers)]
+    are_met = []
     for name, orders, is_listed in tables:
         found = errors(orders, options.runs, is_listed=is_listed).values()
         cells = [f"{np.median(own[:, 0]):.1%} ({own[:, 1].mean():.0%})" for own in found]
         bad = np.any([own[:, 0] > BAD for own in found], axis=0).sum()
         print(f"| {name} | {' | '.join(cells)} | {bad} of {options.runs:,} |")
+        if orders is real:
+            medians = [np.median(own[:, 0]) for own in found]
+            are_met += [*np.less_equal(medians, [*TARGETS.values()]), bad <= options.runs / 200]
+    verdict("Targets met on CDNOW", f"{sum(are_met)} of {len(are_met)}", all(are_met))
+    finish()
 
 
 if __name__ == "__main__":
