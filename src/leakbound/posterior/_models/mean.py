@@ -20,15 +20,15 @@ from leakbound._privacy_loss.facts import Facts
 from leakbound._privacy_loss.group_privacy import Change
 from leakbound._privacy_loss.witnesses import Use
 from leakbound.posterior._models.base import Parameters
-from leakbound.posterior._models.normal_prior import NormalPriorModel
+from leakbound.posterior._models.normal_prior import NormalMeanModel
 from leakbound.posterior._models.response import RealResponse
-from leakbound.posterior._normal_pairs import MeanPair, added_records, weight_of_a_unit
+from leakbound.posterior._normal_pairs import MeanPair, added_records
 from leakbound.posterior._samplers.exact_sums import exact_sum
 from leakbound.posterior._samplers.noisy_means import mu_squared, noisy_means
 
 
 @dataclass(frozen=True, kw_only=True)
-class GaussianMean(NormalPriorModel, RealResponse):
+class GaussianMean(NormalMeanModel, RealResponse):
     """The mean of clipped numbers, with a normal likelihood and a normal prior.
 
     With a `prior_scale` or a `tempering`, this is one draw from the posterior. Under replace that
@@ -73,21 +73,9 @@ class GaussianMean(NormalPriorModel, RealResponse):
     def _centre(self) -> float:
         return self._middle if self.prior_mean is None else self.prior_mean
 
-    def _worth(self) -> tuple[Fraction, Fraction]:
-        """A tempered record's variance, and the number of records that the prior is worth."""
-        variance = Fraction(self._sigma) ** 2 / Fraction(self._power)
-        return variance, variance / Fraction(self._needed("prior_scale")) ** 2
-
     @property
-    def _replace_needs_every_row(self) -> bool:
-        return not self._is_open
-
-    @property
-    def _unit_weight(self) -> Fraction | None:
-        """They act as one record at their mean."""
-        if self._is_open:
-            return Fraction(1)
-        return None if self.min_rows else weight_of_a_unit(self._worth()[1])
+    def _deviation(self) -> float:
+        return self._sigma
 
     def _facts(self, replace: bool, draws: int) -> Facts:
         if self.mu is not None:

@@ -20,8 +20,8 @@ from leakbound._privacy_loss.facts import Facts
 from leakbound._privacy_loss.group_privacy import Change
 from leakbound._privacy_loss.witnesses import Use
 from leakbound.posterior._models.base import Fixed, Parameters
-from leakbound.posterior._models.normal_prior import NormalPriorModel
-from leakbound.posterior._normal_pairs import MeanPair, added_records, weight_of_a_unit
+from leakbound.posterior._models.normal_prior import NormalMeanModel
+from leakbound.posterior._normal_pairs import MeanPair, added_records
 from leakbound.posterior._samplers.exact_sums import exact_totals
 from leakbound.posterior._samplers.noisy_means import mu_squared, noisy_means, rounded_normals
 
@@ -29,7 +29,7 @@ _MOST_COLUMNS = 500
 
 
 @dataclass(frozen=True, kw_only=True)
-class MultivariateMean(NormalPriorModel):
+class MultivariateMean(NormalMeanModel):
     """The means of several columns, with independent normal errors and a normal prior.
 
     Each column is clipped and scaled to [-1, 1], and `sigma` and `prior_scale` are on that scale.
@@ -105,21 +105,9 @@ class MultivariateMean(NormalPriorModel):
         centre: Floats = ((np.array(means) - middles) / halves).clip(-1, 1)
         return centre
 
-    def _worth(self) -> tuple[Fraction, Fraction]:
-        """A tempered record's variance, and the number of records that the prior is worth."""
-        variance = Fraction(self.sigma) ** 2 / Fraction(self._power)
-        return variance, variance / Fraction(self._needed("prior_scale")) ** 2
-
     @property
-    def _replace_needs_every_row(self) -> bool:
-        return not self._is_open
-
-    @property
-    def _unit_weight(self) -> Fraction | None:
-        """They act as one record at their mean."""
-        if self._is_open:
-            return Fraction(1)
-        return None if self.min_rows else weight_of_a_unit(self._worth()[1])
+    def _deviation(self) -> float:
+        return self.sigma
 
     def _facts(self, replace: bool, draws: int) -> Facts:
         size = len(self.columns)

@@ -1,5 +1,6 @@
 """A model with a normal prior, which does better than one draw if it may choose both its scales."""
 
+from abc import abstractmethod
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import ClassVar, Self
@@ -7,6 +8,7 @@ from typing import ClassVar, Self
 from leakbound._core.errors import BadValue
 from leakbound._numerics.bounds import enclose
 from leakbound.posterior._models.base import Model
+from leakbound.posterior._normal_pairs import weight_of_a_unit
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,3 +43,30 @@ class NormalPriorModel(Model):
     @property
     def _fixed_by(self) -> str:
         return super()._fixed_by if self.mu is None else "mu"
+
+
+class NormalMeanModel(NormalPriorModel):
+    """The mean of records with normal errors, in one column or several."""
+
+    min_rows: int
+
+    @property
+    @abstractmethod
+    def _deviation(self) -> float:
+        """That of a record's error, on the prior's scale."""
+
+    def _worth(self) -> tuple[Fraction, Fraction]:
+        """A tempered record's variance, and the number of records that the prior is worth."""
+        variance = Fraction(self._deviation) ** 2 / Fraction(self._power)
+        return variance, variance / Fraction(self._needed("prior_scale")) ** 2
+
+    @property
+    def _replace_needs_every_row(self) -> bool:
+        return not self._is_open
+
+    @property
+    def _unit_weight(self) -> Fraction | None:
+        """They act as one record at their mean."""
+        if self._is_open:
+            return Fraction(1)
+        return None if self.min_rows else weight_of_a_unit(self._worth()[1])
